@@ -1,0 +1,33 @@
+"""The facts about a chip that a simulation needs, as plain data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparseCore:
+    cores: int
+    subcores: int
+    lanes: int
+    vmem_bytes: int  # of one vector subcore
+    dma_granule_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chip:
+    """One JAX device. Capacities and peaks are those of one TensorCore, or of a whole GPU."""
+
+    name: str  # as users type it: tpu-v6e, h100
+    platform: Literal["tpu", "gpu"]
+    device_kind: str  # as jax.Device reports it
+    generation: int  # of a GPU: the major compute capability
+    cores: int  # TensorCores of a TPU device, multiprocessors of a GPU
+    hbm_bytes: int
+    smem_bytes: int  # of a GPU: the most that one block may use
+    vmem_bytes: int = 0
+    tmem_columns: int = 0
+    lanes: int = 128
+    sublanes: int = 8
+    bytes_per_second: int = 0
+    bf16_ops_per_second: int = 0
+    sparse_core: SparseCore | None = None
