@@ -1,0 +1,69 @@
+"""Finds entries for a half-remembered or reworded message, by the words that they share with it.
+
+A word counts for more the fewer entries use it, and a word that no entry uses counts most: it is the best
+sign that the text is about something else. An entry is close only if one of its wordings accounts for most
+of the text and the text accounts for a fair part of that wording.
+"""
+
+import difflib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+# Shares, by weight, of (the text that a wording must explain, the wording that the text must repeat).
+_HALF_REMEMBERED = (0.8, 0.3)
+_REWORDED = (0.55, 0.8)
+# A single word is no evidence, and neither are a few that many entries use.
+_FEWEST_WORDS = 2
+_LEAST_EVIDENCE = 1.1
+
+_FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        """a about an and are as at be been but by can cannot could did do does doesn error exception for from get
+        getting got had has have how i if in is isn it its jax like me message must my no not of on only or pallas
+        said say says should so some something t that the there this to was were what when which why with""",
+    )
+)
+
+
+def words(text: str) -> set[str]:
+    """The stems of the words that carry meaning. Numbers are values, not wording."""
+    found = re.findall(r"[a-z][a-z0-9]*", re.sub(r"\b\w{1,40}(?:Error|Exception)\b", " ", text).lower())
+    return {re.sub(r"(?<=...)(?:ing|ed|es|(?<!s)s|e)$", "", word) for word in found if word not in _FILLER}
+
+
+class Index:
+    """The wordings of some entries: `wordings[i]` are the ways in which entry `i` is known."""
+
+    def __init__(self, wordings: Iterable[Sequence[str]]) -> None:
+        self._wordings = [[words(wording) for wording in entry] for entry in wordings]
+        self._users = Counter(word for entry in self._wordings for word in set().union(*entry))
+        self._heaviest = math.log(1 + len(self._wordings))
+
+    def scores(self, text: str) -> dict[int, float]:
+        """How close each close entry is, up to 1."""
+        asked = {self._respelled(word) for word in words(text)}
+        scores = {}
+        for index, wordings in enumerate(self._wordings):
+            if score := max((self._score(asked, wording) for wording in wordings), default=0):
+                scores[index] = score
+        return scores
+
+    def _respelled(self, word: str) -> str:
+        if word in self._users or len(word) < 5:
+            return word
+        similar = [known for known in self._users if known[:2] == word[:2]]
+        return next(iter(difflib.get_close_matches(word, similar, n=1, cutoff=0.84)), word)
+
+    def _weight(self, some: set[str]) -> float:
+        return sum(math.log(1 + len(self._wordings) / max(self._users[word], 1)) for word in some) / self._heaviest
+
+    def _score(self, asked: set[str], wording: set[str]) -> float:
+        shared = asked & wording
+        if len(shared) < _FEWEST_WORDS or (evidence := self._weight(shared)) < _LEAST_EVIDENCE:
+            return 0
+        explained, repeated = evidence / self._weight(asked), evidence / self._weight(wording)
+        close = any(explained >= text and repeated >= own for text, own in (_HALF_REMEMBERED, _REWORDED))
+        return (2 * explained + repeated) / 3 if close else 0

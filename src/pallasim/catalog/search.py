@@ -1,0 +1,103 @@
+"""Ranks entries for a text: by code, then by pattern, and only if neither finds any, by closeness."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TextIO
+
+from pallasim.catalog import closeness, paste
+from pallasim.catalog.entry import Entry, entries
+from pallasim.catalog.foreign import ForeignRecord
+from pallasim.catalog.pattern import Hit, Passage
+
+_CITED_CODE = re.compile(r"(?:error\[|warning\[|pallasim explain )([a-z][a-z0-9-]{0,80})")
+# Closeness reads a short text whole, and of a longer one the last few error lines.
+_LONGEST_PHRASE = 600
+_ERROR_LINES = 20
+_MOST_CLOSE = 3
+
+Candidate = Entry | ForeignRecord
+
+
+@dataclass(frozen=True)
+class Match:
+    """An entry, how it was found, and the values that the message held."""
+
+    entry: Candidate
+    by: Literal["code", "pattern", "closeness"]
+    values: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def code(self) -> str:
+        return self.entry.code
+
+    @property
+    def help(self) -> str:
+        return self.entry.help
+
+
+def match(text: str) -> Entry | None:
+    """The entry whose pattern matches an error's text best. Never a guess."""
+    hits = _by_pattern(Passage(text), entries())
+    return next((entry for entry, _ in hits if isinstance(entry, Entry)), None)
+
+
+def explain(text: str | TextIO, records: Sequence[ForeignRecord] = ()) -> list[Match]:
+    """The entries for a code, a message or a whole log, best first. `records` are searched after ours."""
+    candidates: list[Candidate] = [*entries(), *records]
+    by_code = {entry.code: entry for entry in entries()}
+    found: dict[int, Match] = {}
+    phrases: deque[str] = deque(maxlen=_ERROR_LINES)
+    for number, passage in enumerate(paste.passages(io.StringIO(text) if isinstance(text, str) else text)):
+        if number == 0 and len(passage.text) <= _LONGEST_PHRASE:
+            if named := _named(passage.text, candidates):
+                return named
+            phrases.append(passage.text)
+        phrases.extend(paste.error_lines(passage.text))
+        cited = [Match(by_code[code], "code") for code in _CITED_CODE.findall(passage.text) if code in by_code]
+        matched = [Match(entry, "pattern", hit.values) for entry, hit in _by_pattern(passage, candidates)]
+        for new in cited + matched:
+            found.setdefault(id(new.entry), new).values.update(found[id(new.entry)].values or new.values)
+    ranked = sorted(found.values(), key=lambda m: (m.entry.generic, isinstance(m.entry, ForeignRecord), m.by))
+    if any(not m.entry.generic and isinstance(m.entry, Entry) for m in ranked):
+        return [m for m in ranked if not m.entry.generic]
+    return ranked or _by_closeness(set(phrases), candidates)
+
+
+def _named(text: str, candidates: Sequence[Candidate]) -> list[Match]:
+    """The entries that the whole text names, in any spelling: `read_before_wait`, `[E1001]`."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\W_]+", "-", name.lower()).strip("-")
+
+    name = plain(text)
+    exact = [entry for entry in candidates if name == plain(entry.code)]
+    aliased = [entry for entry in candidates if name in map(plain, entry.aliases) and entry not in exact]
+    return [Match(entry, "code") for entry in exact + aliased] if name else []
+
+
+def _by_pattern(passage: Passage, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Hit]]:
+    """The most specific first. Of our entries that match the same words, only the most specific is given."""
+    hits = []
+    for entry in candidates:
+        if own := [hit for pattern in entry.patterns if (hit := pattern.search(passage))]:
+            hits.append((entry, max(own, key=lambda hit: hit.weight)))
+    taken: list[Hit] = []
+    for entry, hit in sorted(hits, key=lambda pair: (pair[0].generic, -pair[1].weight)):
+        if isinstance(entry, Entry):
+            if any(hit.start < other.end and other.start < hit.end for other in taken):
+                continue
+            taken.append(hit)
+        yield entry, hit
+
+
+def _by_closeness(phrases: set[str], candidates: Sequence[Candidate]) -> list[Match]:
+    index = closeness.Index(entry.wordings for entry in candidates)
+    best: dict[int, float] = {}
+    for phrase in phrases:
+        for number, score in index.scores(phrase).items():
+            best[number] = max(score, best.get(number, 0))
+    ranked = sorted(best, key=lambda number: (-best[number], number))[:_MOST_CLOSE]
+    return [Match(candidates[number], "closeness") for number in ranked if best[number] >= 0.9 * best[ranked[0]]]
