@@ -1,5 +1,25 @@
 """Runs JAX Pallas kernels on a CPU as a TPU or GPU would, and finds their faults."""
 
-from pallasim.findings import Finding, KernelError, Location
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Finding", "KernelError", "Location"]
+from pallasim.findings import Finding, KernelError, Location, UsageError
+
+if TYPE_CHECKING:
+    from pallasim.catalog import explain
+    from pallasim.session import Run, simulate
+
+__all__ = ["Finding", "KernelError", "Location", "Run", "UsageError", "explain", "simulate"]
+
+# Loaded on first use, so that importing the package costs nothing.
+_MODULE_OF = {"Run": "session", "simulate": "session", "explain": "catalog"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

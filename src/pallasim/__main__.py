@@ -1,0 +1,3 @@
+from pallasim.cli import main
+
+main()

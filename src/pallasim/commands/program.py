@@ -1,0 +1,56 @@
+"""A user's script or module, run as `python` would run it."""
+
+import importlib.util
+import os
+import runpy
+import sys
+import threading
+from dataclasses import dataclass
+from types import TracebackType
+
+from pallasim.findings import UsageError
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str
+    arguments: list[str]
+    is_module: bool
+
+    def prepare(self) -> None:
+        """Sets up the import path and the arguments, and refuses a program that does not exist."""
+        sys.argv = [self.target, *self.arguments]
+        if not sys.flags.safe_path:
+            sys.path[0] = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.target))
+        if self.is_module:
+            # Only the top package: finding the rest imports it, which has to wait until it can see the chip.
+            package = self.target.partition(".")[0]
+            if not package or importlib.util.find_spec(package) is None:
+                raise UsageError(f"no module named {self.target!r}")
+        elif not os.path.exists(self.target):
+            raise UsageError(f"no such script: {self.target}")
+        elif not os.access(self.target, os.R_OK):
+            raise UsageError(f"cannot read the script {self.target}")
+
+    def execute(self) -> None:
+        threads_before = set(threading.enumerate())
+        try:
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(os.path.abspath(self.target), run_name="__main__")
+        except ImportError as error:
+            if own_frames(error) is None:  # runpy found nothing to run
+                raise UsageError(str(error)) from error
+            raise
+        if any(not thread.daemon for thread in set(threading.enumerate()) - threads_before):
+            # What the interpreter does before it exits. A plain join would wait for ever on an idle thread pool.
+            threading._shutdown()  # type: ignore[attr-defined]
+
+
+def own_frames(error: BaseException) -> TracebackType | None:
+    """The traceback of an error from the program's first frame on."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(("pallasim.commands.", "runpy")):
+        frames = frames.tb_next
+    return frames

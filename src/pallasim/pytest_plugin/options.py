@@ -1,0 +1,80 @@
+"""The plugin's options. A marker overrides the command line, which overrides pytest's configuration file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import pytest
+
+from pallasim.findings import UsageError
+from pallasim.settings import Settings, split_names
+
+MARKER_HELP = (
+    "pallasim(device=None, *, expect=None, devices, seed, schedules, timeout, strict, ignore): simulate this test's "
+    "kernels on that device; with `expect`, pass only if a finding of that kind or code is reported"
+)
+_NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {
+    "devices": (int, "N", "how many devices the tests see"),
+    "seed": (int, "N", "picks the order in which threads run"),
+    "schedules": (int, "N", "how many orders to try for each launch"),
+    "timeout": (float, "SECONDS", "the limit for one launch; 0 for none"),
+}
+
+
+@dataclass(frozen=True)
+class Marker:
+    device: str | None
+    expect: tuple[str, ...]
+    overrides: dict[str, Any]
+
+
+def declare(parser: pytest.Parser) -> None:
+    group = parser.getgroup("pallasim", "simulating Pallas kernels")
+
+    def add(name: str, help: str, ini_type: Any, **argparse: Any) -> None:
+        group.addoption(f"--{name.replace('_', '-')}", dest=name, default=None, help=help, **argparse)
+        parser.addini(name, help, type=ini_type, default=None)
+
+    add("pallasim", "simulate kernels on this chip; repeat it for several", "args", action="append", metavar="DEVICE")
+    for name, (kind, metavar, help) in _NUMBERS.items():
+        add(f"pallasim_{name}", help, kind.__name__, type=kind, metavar=metavar)
+    add("pallasim_strict", "fail tests on warnings too", "bool", action="store_true")
+    add("pallasim_ignore", "drop findings with this code", "args", action="append", metavar="CODE")
+
+
+def device_names(config: pytest.Config) -> tuple[str, ...]:
+    return split_names("pallasim", _value(config, "pallasim") or ())
+
+
+def common_settings(config: pytest.Config) -> dict[str, Any]:
+    """The arguments of `Settings` that were given, other than the device."""
+    given = {name: _value(config, f"pallasim_{name}") for name in (*_NUMBERS, "strict", "ignore")}
+    settings = {name: value for name, value in given.items() if value is not None}
+    if settings.get("timeout") == 0:
+        settings["timeout"] = None
+    return settings
+
+
+def marker_of(item: pytest.Item) -> Marker | None:
+    """The item's markers merged, the closest winning."""
+    marks = list(item.iter_markers("pallasim"))
+    if not marks:
+        return None
+    given: dict[str, Any] = {}
+    for mark in reversed(marks):
+        if len(mark.args) > 1:
+            raise UsageError("the pallasim marker takes one device; parametrize the test for several")
+        given |= dict(zip(["device"], mark.args, strict=False)) | dict(mark.kwargs)
+    if unknown := given.keys() - {"expect", *(field.name for field in fields(Settings))}:
+        raise UsageError(f"the pallasim marker has no option {', '.join(sorted(unknown))}")
+    return Marker(given.pop("device", None), split_names("expect", given.pop("expect", None) or ()), given)
+
+
+def _value(config: pytest.Config, name: str) -> Any:
+    value = getattr(config.known_args_namespace, name, None)
+    if value is not None:
+        return value
+    try:
+        return config.getini(name)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"bad setting {name}: {error}") from error

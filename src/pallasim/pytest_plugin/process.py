@@ -1,0 +1,59 @@
+"""The simulation that spans one pytest process. Each phase of each test runs in another, nested in it."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pallasim.findings import UsageError
+from pallasim.pytest_plugin import options
+from pallasim.settings import Settings
+
+if TYPE_CHECKING:
+    from pallasim.session import Run
+
+
+class Process(ExitStack):
+    def __init__(self, config: pytest.Config) -> None:
+        super().__init__()
+        self.config = config
+        self.chips: list[str] = []
+        self._collecting: list[Run] = []  # these see what is launched while modules are imported
+        self._common: dict[str, Any] = {}
+
+    def start(self) -> None:
+        try:
+            self._common = options.common_settings(self.config)
+            if names := options.device_names(self.config):
+                from pallasim.frontend.devices import dedicate_process
+
+                self.chips = list(dict.fromkeys(map(chip_name, names)))
+                self.enter_context(dedicate_process())
+                self._collecting.append(self.enter_context(self.observe(self.chips[0])))
+        except UsageError as error:
+            raise pytest.UsageError(f"pallasim: {error}") from error
+
+    @contextmanager
+    def collecting_on(self, chip: str) -> Iterator[None]:
+        with self.observe(chip) as run:
+            self._collecting.append(run)
+            yield
+
+    def end_collection(self) -> "list[Run]":
+        runs, self._collecting = self._collecting, []
+        return runs
+
+    def settings(self, device: str, **overrides: Any) -> Settings:
+        return Settings(device, **(self._common | overrides))
+
+    def observe(self, device: str, **overrides: Any) -> "AbstractContextManager[Run]":
+        from pallasim import session
+
+        return session.observe(self.settings(device, **overrides), counts_in_outer=False)
+
+
+def chip_name(device: str) -> str:
+    from pallasim.frontend.devices import find_chip
+
+    return find_chip(device).name
