@@ -17,7 +17,8 @@ def kernel_error(findings: Sequence[Finding]) -> KernelError:
 def raise_refusal(findings: Sequence[Finding], refusal: Exception) -> NoReturn:
     """Raises a KernelError that a handler or a test written for JAX's exception also accepts."""
     findings = [_identified(finding, refusal) for finding in findings]
-    kind = _also_kernel_error(type(refusal))
+    original: type = type(refusal)
+    kind = _also_kernel_error(original)
     error = kind.__new__(kind)
     vars(error).update(vars(refusal))
     KernelError.__init__(error, findings, f"{refusal}\n\n{terminal.render(findings)}")

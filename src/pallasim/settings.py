@@ -1,8 +1,10 @@
 """What a user may choose about a simulation, checked once for the library, the command and pytest."""
 
+import difflib
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from pallasim.findings import UsageError
 
@@ -31,14 +33,25 @@ class Settings:
         if not isinstance(self.strict, bool):
             raise UsageError(f"strict must be True or False, not {self.strict!r}")
         object.__setattr__(self, "ignore", split_names("ignore", self.ignore))
+        for code in self.ignore:
+            _require_code(code)
 
 
 def split_names(option: str, given: object) -> tuple[str, ...]:
     """The names in a string or in several, where commas separate names too."""
-    texts = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    texts: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(text, str) for text in texts):
         raise UsageError(f"{option} must be a name or a list of names, not {given!r}")
     return tuple(dict.fromkeys(name.strip() for text in texts for name in text.split(",") if name.strip()))
+
+
+def _require_code(code: str) -> None:
+    from pallasim import catalog
+
+    if catalog.lookup(code) is None:
+        near = difflib.get_close_matches(code, [entry.code for entry in catalog.entries()])
+        hint = f"did you mean {' or '.join(near)}?" if near else "`pallasim catalog list` shows the codes"
+        raise UsageError(f"cannot ignore {code!r}, which is not the code of a finding; {hint}")
 
 
 def _require_integer(option: str, value: object, least: int) -> None:

@@ -37,7 +37,8 @@ def declare(parser: pytest.Parser) -> None:
 
     add("pallasim", "simulate kernels on this chip; repeat it for several", "args", action="append", metavar="DEVICE")
     for name, (kind, metavar, help) in _NUMBERS.items():
-        add(f"pallasim_{name}", help, kind.__name__, type=kind, metavar=metavar)
+        ini_type = kind.__name__ if pytest.version_tuple >= (8, 4) else "string"
+        add(f"pallasim_{name}", help, ini_type, type=kind, metavar=metavar)
     add("pallasim_strict", "fail tests on warnings too", "bool", action="store_true")
     add("pallasim_ignore", "drop findings with this code", "args", action="append", metavar="CODE")
 
@@ -75,6 +76,8 @@ def _value(config: pytest.Config, name: str) -> Any:
     if value is not None:
         return value
     try:
-        return config.getini(name)
+        value = config.getini(name)
+        number = _NUMBERS.get(name.removeprefix("pallasim_"))
+        return None if value in (None, "") else number[0](value) if number else value
     except (TypeError, ValueError) as error:
         raise UsageError(f"bad setting {name}: {error}") from error

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Generator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -61,7 +61,7 @@ class Summary:
             if found["failed"] and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
         if not self._findings or config.getoption("collectonly"):
             return
         from pallasim.report import terminal
@@ -87,4 +87,4 @@ class Summary:
 
 
 def _finding(fields: dict[str, Any]) -> Finding:
-    return Finding(**fields | {"locations": tuple(Location(**at) for at in fields["locations"])})
+    return replace(Finding(**fields), locations=tuple(Location(**at) for at in fields["locations"]))

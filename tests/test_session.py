@@ -1,0 +1,150 @@
+"""`pallasim.simulate`, as a user of the library meets it."""
+
+import pickle
+import subprocess
+import sys
+import threading
+
+import jax
+import numpy as np
+import programs
+import pytest
+
+import pallasim
+from pallasim import KernelError, UsageError, simulate
+
+
+def codes(findings):
+    return [finding.code for finding in findings]
+
+
+def test_importing_is_light():
+    code = "import sys, pallasim; print(*{'jax', 'numpy', 'rich'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+    assert pallasim.explain(programs.RACE)[0].entry.code == programs.RACE
+    assert not hasattr(pallasim, "simulated")
+
+
+def test_clean_run(capsys):
+    with simulate("tpu-v6e") as run:
+        np.testing.assert_array_equal(programs.clean(), 1)
+    assert (run.findings, run.launch_count, run.chip.name) == ([], 1, "tpu-v6e")
+    assert capsys.readouterr().err == ""
+    assert jax.default_backend() == "cpu"
+
+
+def test_an_error_raises_though_the_result_is_never_read():
+    with pytest.raises(KernelError, match=r"out\[\.\.\.\] = buffer") as caught, simulate("tpu-v6e") as run:
+        programs.racy()
+        assert codes(run.findings) == [programs.RACE]
+    assert caught.value.__cause__ is None
+    assert caught.value.findings == run.findings == pickle.loads(pickle.dumps(caught.value)).findings
+    with simulate("tpu-v6e") as run:
+        programs.clean()
+    assert run.findings == []
+
+
+def test_decorator_makes_a_fresh_run_for_each_call():
+    @simulate("tpu-v5e")
+    def call(program):
+        return program().sum()
+
+    with pytest.raises(KernelError):
+        call(programs.racy)
+    assert call(programs.clean) == 8 * 128
+
+
+@pytest.mark.parametrize("failure", [AssertionError("values differ"), SystemExit(0)])
+def test_findings_outrank_the_blocks_own_failure(failure):
+    with pytest.raises(KernelError) as caught, simulate("tpu-v6e"):
+        programs.racy()
+        raise failure
+    assert caught.value.__cause__ is failure
+    with pytest.raises(type(failure)), simulate("tpu-v6e"):
+        programs.clean()
+        raise failure
+
+
+def test_warnings_are_printed_and_fail_only_when_strict(capsys):
+    with simulate("tpu-v6e") as run:
+        programs.warned()
+    assert [finding.severity for finding in run.findings] == ["warning"]
+    assert f"warning[{run.findings[0].code}]" in capsys.readouterr().err
+    with pytest.raises(KernelError), simulate("tpu-v6e", strict=True):
+        programs.warned()
+
+
+@pytest.mark.parametrize("ignore", [programs.RACE, [programs.RACE]])
+def test_ignoring_by_code(ignore):
+    with simulate("tpu-v6e", ignore=ignore) as run:
+        programs.racy()
+    assert programs.RACE not in codes(run.findings)
+
+
+def test_ignoring_by_comment():
+    with simulate("tpu-v6e") as run:
+        programs.racy_but_silenced()
+    assert programs.RACE not in codes(run.findings)
+    with pytest.raises(KernelError), simulate("tpu-v6e"):
+        programs.racy_and_wrongly_silenced()
+
+
+def test_a_refusal_is_also_jaxs_error_and_may_be_caught():
+    with simulate("tpu-v6e") as run, pytest.raises(ValueError, match="Loads are only allowed on VMEM") as caught:
+        programs.refused()
+    assert isinstance(caught.value, KernelError)
+    (finding,) = caught.value.findings
+    assert finding.kind == "illegal" and finding.code != "lowering-refused"
+    assert f"pallasim explain {finding.code}" in str(caught.value)
+    assert run.findings == []
+
+
+def test_nested_runs_keep_their_own_findings():
+    with simulate("tpu-v6e") as outer:
+        with pytest.raises(KernelError), simulate("tpu-v5p") as inner:
+            programs.racy()
+        assert jax.devices()[0].device_kind == "TPU v6 lite"
+        programs.clean()
+    assert (codes(inner.findings), inner.launch_count) == ([programs.RACE], 1)
+    assert (outer.findings, outer.launch_count) == ([], 2)
+
+
+def test_launches_from_other_threads_count():
+    with pytest.raises(KernelError), simulate("tpu-v6e"):
+        thread = threading.Thread(target=programs.racy)
+        thread.start()
+        thread.join()
+
+
+def test_time_limit():
+    with pytest.raises(KernelError) as caught, simulate("tpu-v6e", timeout=0.05):
+        programs.endless()
+    assert [finding.kind for finding in caught.value.findings] == ["timeout"]
+
+
+def test_no_thread_is_left_behind():
+    before = threading.active_count()
+    with simulate("h100", devices=2):
+        assert jax.device_count() == 2
+    assert threading.active_count() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"device": "tpu-v1"}, "the known ones are"),
+        ({"device": print}, "device must be a name"),
+        ({"devices": 0}, "devices must be"),
+        ({"devices": 64}, "JAX_NUM_CPU_DEVICES=64"),
+        ({"seed": "1"}, "seed must be"),
+        ({"schedules": 0}, "schedules must be"),
+        ({"timeout": float("nan")}, "timeout must be"),
+        ({"strict": "no"}, "strict must be"),
+        ({"ignore": 3}, "ignore must be"),
+        ({"ignore": ["read-before-wiat"]}, "did you mean read-before-wait"),
+    ],
+)
+def test_bad_options(options, complaint):
+    with pytest.raises(UsageError, match=complaint), simulate(**{"device": "tpu-v6e"} | options):
+        pass
+    assert jax.default_backend() == "cpu"
