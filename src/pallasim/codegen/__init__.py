@@ -1,0 +1,1 @@
+"""Compiles a program's IR to one Python function over NumPy."""

@@ -1,0 +1,1 @@
+"""Takes one launch from its inputs to its outputs and findings."""

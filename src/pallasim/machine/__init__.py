@@ -1,0 +1,1 @@
+"""Memory, threads and synchronisation with every check built in. Nothing here knows a chip."""

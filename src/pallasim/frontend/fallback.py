@@ -1,0 +1,68 @@
+"""Evaluates with XLA the pure primitives that have no NumPy form."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import config, core, mesh
+from jax._src.interpreters import mlir
+
+from pallasim.frontend import avals
+
+
+def can_evaluate(eqn: Any) -> bool:
+    lowers = eqn.primitive in mlir._lowerings or eqn.primitive in mlir._platform_specific_lowerings["cpu"]
+    return lowers and not eqn.effects and not any(avals.is_ref(atom.aval) for atom in (*eqn.invars, *eqn.outvars))
+
+
+class Evaluator:
+    """A function from NumPy arrays to NumPy arrays. PRNG keys go in and out as their data."""
+
+    def __init__(self, primitive: Any, parameters: tuple[tuple[str, Any], ...], types: tuple[Any, ...]) -> None:
+        self._primitive = primitive
+        self._parameters = {name: None if "sharding" in name else value for name, value in parameters}
+        self._types = types
+
+    def _evaluate(self, *arrays: Any) -> list[Any]:
+        operands = [
+            jax.random.wrap_key_data(array, dtype=aval.dtype) if avals.is_key(aval) else array
+            for array, aval in zip(arrays, self._types, strict=True)
+        ]
+        equation = self._primitive.bind(*operands, **self._parameters)
+        results = equation if self._primitive.multiple_results else [equation]
+        return [jax.random.key_data(result) if avals.is_key(result) else result for result in results]
+
+    @cached_property
+    def compiled(self) -> Any:
+        """Compiling inside a launch would hold up XLA's threads, so the hook asks for this beforehand."""
+        placement = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+        types = [*map(avals.array_type, self._types)]
+        with _outside_any_mesh():
+            shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=placement) for each in types]
+            return jax.jit(self._evaluate, out_shardings=placement).lower(*shapes).compile()
+
+    def __call__(self, *arrays: Any) -> Sequence[np.ndarray]:
+        return [np.asarray(result) for result in self.compiled(*arrays)]
+
+
+@contextmanager
+def _outside_any_mesh() -> Iterator[None]:
+    states = {config.abstract_mesh_context_manager: mesh.empty_abstract_mesh, config.device_context: None}
+    previous = {state: state.swap_local(value) for state, value in states.items()}
+    try:
+        with core.eval_context(), config._check_vma(False), jax.disable_jit(False):
+            yield
+    finally:
+        for state, value in previous.items():
+            state.set_local(value)
+
+
+def evaluator(eqn: Any) -> Evaluator:
+    types = tuple(core.ShapedArray(atom.aval.shape, atom.aval.dtype) for atom in eqn.invars)
+    return _shared_evaluator(eqn.primitive, tuple(eqn.params.items()), types)
+
+
+_shared_evaluator = lru_cache(maxsize=256)(Evaluator)

@@ -1,0 +1,102 @@
+"""Lowers Pallas launches on the CPU to calls of the simulator."""
+
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NoReturn, Protocol
+
+import jax
+from jax._src import sharding_impls
+from jax._src.interpreters import mlir
+from jax._src.pallas.mpmd import mpmd_map_p
+from jax._src.pallas.pallas_call import pallas_call_p
+
+from pallasim.chips import Chip
+from pallasim.findings import Finding, Location, UsageError
+from pallasim.frontend import fallback, legality
+from pallasim.frontend.callback import lower_to_callback
+from pallasim.frontend.launches import Launch, translate
+from pallasim.frontend.source_lines import definition_of, site_of
+from pallasim.ir import DeviceMesh, Kernel
+
+_PRIMITIVES = (pallas_call_p, mpmd_map_p)
+_FIRST_USE_IMPORTS = {
+    "tpu": ("jax._src.pallas.mosaic.pallas_call_registration", "pallasim.frontend.tpu_launches"),
+    "gpu": ("jax._src.pallas.mosaic_gpu.pallas_call_registration", "pallasim.frontend.gpu"),
+}
+
+
+class Simulator(Protocol):
+    chip: Chip
+
+    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
+        """JAX's lowering refused the kernel."""
+
+    def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Any:
+        """Checks and compiles a kernel, or raises what its compiler would."""
+
+    def launch(self, prepared: Any, devices: Mapping[int, Any]) -> None: ...
+
+
+_active: list[Simulator] = []
+
+
+@contextmanager
+def intercept(simulator: Simulator) -> Iterator[None]:
+    for module in _FIRST_USE_IMPORTS[simulator.chip.platform]:
+        importlib.import_module(module)
+    if not _active:
+        for primitive in _PRIMITIVES:
+            mlir.register_lowering(primitive, partial(_lower, primitive), platform="cpu")
+    _active.append(simulator)
+    try:
+        yield
+    finally:
+        try:
+            jax.effects_barrier()
+        finally:
+            _active.remove(simulator)
+            if not _active:
+                for primitive in _PRIMITIVES:
+                    del mlir._platform_specific_lowerings["cpu"][primitive]
+
+
+def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[Any]:
+    simulator = _active[-1]
+    launch = _describe(primitive, ctx, params, simulator.chip)
+    if error := legality.refusal(launch, primitive, ctx, operands):
+        simulator.refuse(_translate_if_possible(launch), legality.refusal_finding(launch, error), error)
+    kernel = translate(launch)
+    prepared = simulator.prepare(kernel, jax.errors.JaxRuntimeError)
+    for op in kernel.walk():
+        if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
+            _ = function.compiled
+    if ctx.tokens_in:
+        ctx.set_tokens_out(ctx.tokens_in)
+    return lower_to_callback(ctx, operands, kernel, partial(_run, prepared, simulator.chip))
+
+
+def _translate_if_possible(launch: Launch) -> Kernel | None:
+    """A kernel that JAX refuses can break the translation's assumptions too."""
+    try:
+        return translate(launch)
+    except Exception:
+        return None
+
+
+def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> Launch:
+    axes, mesh = ctx.module_context.axis_context, DeviceMesh()
+    if isinstance(axes, sharding_impls.SPMDAxisContext):
+        names = tuple(name for name in axes.mesh.axis_names if name in axes.manual_axes)
+        mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
+    jaxpr = params.get("jaxpr") or params["jaxprs"][0]
+    site = site_of(ctx.traceback) or definition_of(jaxpr) or Location("<unknown>", 0)
+    return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
+
+
+def _run(prepared: Any, chip: Chip, devices: Mapping[int, Any]) -> None:
+    simulator = next((each for each in reversed(_active) if each.chip == chip), None)
+    if simulator is None:
+        raise UsageError(f"this function was compiled under pallasim.simulate({chip.name!r}) and can only run there")
+    simulator.launch(prepared, devices)

@@ -1,0 +1,59 @@
+"""Runs JAX's real lowering for the chip, which needs no hardware, and finds the line that it refuses."""
+
+import itertools
+import traceback
+from typing import Any
+
+from jax._src import core
+from jax._src.interpreters import mlir
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import func
+
+from pallasim.findings import Finding
+from pallasim.frontend.launches import Launch
+from pallasim.frontend.source_lines import site_of
+
+
+def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exception | None:
+    """Lowers into a module of its own, which is then dropped."""
+    outer = ctx.module_context
+    platform = "cuda" if launch.chip.platform == "gpu" else "tpu"
+    scratch = mlir.ModuleContext(
+        platforms=(platform,),
+        backend=outer.backend,
+        axis_context=outer.axis_context,
+        keepalives=[],
+        channel_iterator=itertools.count(1),
+        host_callbacks=[],
+        lowering_parameters=outer.lowering_parameters,
+        context=outer.context,
+        shape_poly_state=outer.shape_poly_state,
+    )
+    with ir.InsertionPoint(scratch.module.body):
+        entry = func.FuncOp("launch", ([operand.type for operand in operands], [])).add_entry_block()
+    try:
+        with ir.InsertionPoint(entry):
+            inner = ctx.replace(module_context=scratch, platforms=None, tokens_in=mlir.TokenSet(), const_lowering={})
+            mlir._lowerings[primitive].rule(inner, *entry.arguments, **{**launch.params, "interpret": False})
+    except Exception as error:
+        return error
+    return None
+
+
+def refusal_finding(launch: Launch, error: BaseException) -> Finding:
+    site = launch.site
+    cause: BaseException | None = error
+    while cause is not None:
+        # JAX does not say which equation it was lowering, but its frames still hold it.
+        for frame, _ in traceback.walk_tb(cause.__traceback__):
+            if isinstance(eqn := frame.f_locals.get("eqn"), core.JaxprEqn):
+                site = site_of(eqn.source_info.traceback) or site
+        cause = cause.__cause__
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return Finding(
+        kind="illegal",
+        code="lowering-refused",
+        message=reason,
+        locations=(site.labelled(f"refused for {launch.chip.name}"),),
+        notes=(f"JAX raised {type(error).__name__} while lowering `{launch.name}`",),
+    )

@@ -1,0 +1,5 @@
+"""The translation of each primitive. Importing a module registers its rules."""
+
+from pallasim.frontend.primitives import arithmetic, control, debugging, random, refs, shapes, sparsecore, tpu
+
+__all__ = ["arithmetic", "control", "debugging", "random", "refs", "shapes", "sparsecore", "tpu"]

@@ -1,0 +1,102 @@
+"""Elementwise arithmetic, reductions and products."""
+
+from typing import Any
+
+from jax import lax
+
+from pallasim.dtypes import bit_width, is_float
+from pallasim.frontend import avals
+from pallasim.frontend.translator import Translator, translates
+from pallasim.ir import PREDICATE, ArrayType, Value, constant
+from pallasim.ir.dialects.common import BINARY, REDUCTIONS, UNARY
+
+
+@translates(*UNARY, *BINARY)
+def _same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
+    dtypes = {atom.aval.dtype for atom in eqn.invars}
+    if any(avals.is_key(atom.aval) for atom in eqn.invars) or any("complex" in dtype.name for dtype in dtypes):
+        return tr.evaluate_with_xla(eqn, *operands)
+    result = tr.result_type(eqn)
+    if len(dtypes) > 1 or eqn.params.get("out_dtype"):  # a power with an integer exponent, or a widening product
+        operands = tuple(tr.convert(operand, result.dtype) for operand in operands)
+    return tr.value(eqn.primitive.name, operands, result)
+
+
+@translates("add_any")
+def _add_any(tr: Translator, eqn: Any, x: Value, y: Value) -> Value:
+    return tr.arithmetic("add", x, y)
+
+
+@translates("fmuladd")
+def _multiply_add(tr: Translator, eqn: Any, x: Value, y: Value, z: Value) -> Value:
+    return tr.arithmetic("add", tr.arithmetic("mul", x, y), z)
+
+
+@translates("one_minus_square")
+def _one_minus_square(tr: Translator, eqn: Any, x: Value) -> Value:
+    return tr.arithmetic("mul", tr.arithmetic("add", 1, x), tr.arithmetic("sub", 1, x))
+
+
+@translates("round")
+def _round(tr: Translator, eqn: Any, x: Value) -> Value:
+    to_even = eqn.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN
+    return tr.arithmetic("round_even" if to_even else "round_away", x)
+
+
+@translates("clamp")
+def _clamp(tr: Translator, eqn: Any, low: Value, x: Value, high: Value) -> Value:
+    return tr.arithmetic("min", tr.arithmetic("max", x, low), high)
+
+
+@translates("integer_pow")
+def _integer_power(tr: Translator, eqn: Any, x: Value) -> Value:
+    exponent = eqn.params["y"]
+    result = x if exponent else tr.broadcast(constant(1, x.type.dtype), x.type.shape)
+    for bit in f"{abs(exponent):b}"[1:]:
+        result = tr.arithmetic("square", result)
+        if bit == "1":
+            result = tr.arithmetic("mul", result, x)
+    return tr.arithmetic("reciprocal", result) if exponent < 0 else result
+
+
+@translates("select_n")
+def _select(tr: Translator, eqn: Any, which: Value, *cases: Value) -> Any:
+    if avals.is_key(eqn.outvars[0].aval) and which.type.shape:
+        return tr.evaluate_with_xla(eqn, which, *cases)
+    result = cases[0]
+    for number, case in enumerate(cases[1:], 1):
+        chosen = which
+        if which.type.dtype != PREDICATE.dtype:
+            chosen = tr.value("ge", [which, constant(number)], ArrayType(which.type.shape, PREDICATE.dtype))
+        result = tr.value("select", [chosen, case, result], result.type)
+    return result
+
+
+@translates("convert_element_type")
+def _convert(tr: Translator, eqn: Any, x: Value) -> Value:
+    dtype = tr.result_type(eqn).dtype
+    exact = x.constant is not None and not x.type.shape and not is_float(x.type.dtype)
+    return constant(x.constant, dtype) if exact else tr.convert(x, dtype)
+
+
+@translates("bitcast_convert_type")
+def _reinterpret(tr: Translator, eqn: Any, x: Value) -> Value:
+    result = tr.result_type(eqn)
+    if bit_width(result.dtype) == bit_width(x.type.dtype):
+        return tr.value("reinterpret", [x], result)
+    if len(result.shape) > len(x.type.shape):
+        return tr.value("bitcast", [tr.reshape(x, (*x.type.shape, 1))], result, axis=-1)
+    return tr.reshape(tr.value("bitcast", [x], ArrayType((*result.shape, 1), result.dtype), axis=-1), result.shape)
+
+
+@translates(*(f"reduce_{operation}" for operation in REDUCTIONS))
+def reduce(tr: Translator, eqn: Any, x: Value) -> Any:
+    if 0 in x.type.shape:
+        return tr.evaluate_with_xla(eqn, x)
+    operation = eqn.primitive.name.rpartition("_")[2]
+    return tr.value("reduce", [x], tr.result_type(eqn), operation=operation, axes=tuple(map(int, eqn.params["axes"])))
+
+
+@translates("dot_general")
+def _dot(tr: Translator, eqn: Any, left: Value, right: Value) -> Value:
+    return tr.value("dot", [left, right], tr.result_type(eqn), dimensions=eqn.params["dimension_numbers"])

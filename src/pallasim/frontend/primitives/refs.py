@@ -1,0 +1,113 @@
+"""Ref transforms, loads and stores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from jax._src import state
+from jax._src.state import indexing
+
+from pallasim.dtypes import INT32, bit_width
+from pallasim.frontend.source_lines import subscripted_name
+from pallasim.frontend.translator import Translator, translates
+from pallasim.ir import RefType, Value, constant
+from pallasim.ir.builder import Position
+
+
+def resolve(tr: Translator, ref: Any, transforms: Sequence[Any] | None = ()) -> Any:
+    """The view that a ref, transformed or not, and further transforms stand for. None stays None."""
+    if isinstance(ref, state.TransformedRef):
+        if ref.multiref:
+            choices = [resolve(tr, each) for each in ref.ref]
+            ref = tr.value("choose_ref", [as_value(ref.transforms[0].idx), *choices], choices[0].type)
+        else:
+            ref = resolve(tr, ref.ref, ref.transforms)
+    for transform in transforms or ():
+        ref = _transformed(tr, ref, transform)
+    return ref
+
+
+def as_value(index: Any) -> Value:
+    return index if isinstance(index, Value) else constant(index)
+
+
+def _position(tr: Translator, index: Any) -> Position:
+    if isinstance(index, indexing.Slice):
+        return as_value(index.start), as_value(index.size), int(index.stride)
+    index = resolve(tr, index) if isinstance(index, state.TransformedRef) else as_value(index)
+    if isinstance(index.type, RefType):
+        return tr.load(index)
+    return tr.convert(index, INT32) if index.type.dtype == bool else index
+
+
+def _transformed(tr: Translator, ref: Value, transform: Any) -> Value:
+    type = ref.type
+    assert isinstance(type, RefType)
+    match transform.__class__.__name__:
+        case "NDIndexer":
+            return tr.index(ref, [_position(tr, index) for index in transform.indices])
+        case "ReshapeTransform":
+            return tr.value("reshape_ref", [ref], replace(type, shape=tuple(map(int, transform.shape))))
+        case "PadTransform":
+            return tr.value("pad_ref", [ref], replace(type, shape=tuple(transform.shape)))
+        case "TransposeTransform":
+            permutation = tuple(transform.permutation)
+            shape = tuple(type.shape[axis] for axis in permutation)
+            return tr.value("transpose_ref", [ref], replace(type, shape=shape), permutation=permutation)
+        case "BitcastTransform":
+            return bitcast_ref(tr, ref, transform.dtype, max(len(type.shape) - 2, 0))
+    return tr.transform(ref, transform)
+
+
+def bitcast_ref(tr: Translator, ref: Value, dtype: Any, axis: int) -> Value:
+    shape = [*ref.type.shape]
+    if shape:
+        shape[axis] = shape[axis] * bit_width(ref.type.dtype) // bit_width(dtype)
+    return tr.value("bitcast_ref", [ref], replace(ref.type, shape=tuple(shape), dtype=dtype), axis=axis)  # type: ignore[call-arg]
+
+
+def masked(tr: Translator, ref: Value, mask: Value | None) -> Value:
+    return ref if mask is None else tr.value("mask_ref", [ref, mask], ref.type)
+
+
+def accessed(tr: Translator, ref: Value, transforms: Sequence[Any] | None) -> Value:
+    """Like `resolve`. Where JAX has lost a buffer's name, the source of an access still has it."""
+    for root in ref.roots:
+        root.name = root.name or subscripted_name(tr.site)
+    return resolve(tr, ref, transforms)
+
+
+def swap(tr: Translator, eqn: Any, ref: Value, value: Value, mask: Value | None = None) -> Value:
+    """An assignment is a swap whose result nothing uses, and it does not read."""
+    old = tr.load(ref, removable=True)
+    tr.emit("store", [masked(tr, ref, mask), value])
+    return old
+
+
+@translates("get")
+def _get(tr: Translator, eqn: Any, ref: Value, *leaves: Value) -> Value:
+    return tr.load(accessed(tr, ref, eqn.params["tree"].unflatten(leaves)))
+
+
+@translates("swap")
+def _swap(tr: Translator, eqn: Any, ref: Value, value: Value, *leaves: Value) -> Value:
+    return swap(tr, eqn, accessed(tr, ref, eqn.params["tree"].unflatten(leaves)), value)
+
+
+@translates("addupdate")
+def _add_update(tr: Translator, eqn: Any, ref: Value, value: Value, *leaves: Value) -> None:
+    view = accessed(tr, ref, eqn.params["tree"].unflatten(leaves))
+    tr.emit("store", [view, tr.arithmetic("add", tr.load(view), value)])
+
+
+@translates("masked_load")
+def _masked_load(tr: Translator, eqn: Any, *leaves: Value) -> Value:
+    ref, transforms, mask, other = eqn.params["args_tree"].unflatten(leaves)
+    value = tr.load(masked(tr, accessed(tr, ref, transforms), mask))
+    return value if mask is None or other is None else tr.value("select", [mask, value, other], value.type)
+
+
+@translates("masked_swap")
+def _masked_swap(tr: Translator, eqn: Any, *leaves: Value) -> Value:
+    ref, transforms, value, mask = eqn.params["args_tree"].unflatten(leaves)
+    return swap(tr, eqn, accessed(tr, ref, transforms), value, mask)

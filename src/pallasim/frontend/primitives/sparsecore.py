@@ -1,0 +1,1 @@
+"""The primitives of `jax.experimental.pallas.tpu_sc`."""

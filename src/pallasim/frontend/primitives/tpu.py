@@ -1,0 +1,175 @@
+"""The primitives of `jax.experimental.pallas.tpu`, and semaphores."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import ml_dtypes
+import numpy as np
+from jax import lax
+from jax._src.pallas.mosaic import pipeline
+from jax._src.pallas.mosaic import primitives as tpu_primitives
+
+from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, join_bits, split_bits
+from pallasim.frontend import avals
+from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.primitives.shapes import transpose
+from pallasim.frontend.tpu_translator import TpuTranslator
+from pallasim.frontend.translator import Unsupported, translates
+from pallasim.ir import INDEX, Value, constant
+
+
+@translates("dma_start")
+def _dma_start(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
+    *refs, device = eqn.params["tree"].unflatten(leaves)
+    source, target, semaphore, source_semaphore = (resolve(tr, ref) for ref in refs)
+    peer = tr.peer(semaphore, device, eqn.params["device_id_type"])
+    attributes = {"add": True} if eqn.params["add"] else {}
+    tr.emit("dma_start", [source, target, semaphore, source_semaphore, peer], **attributes)
+
+
+@translates("dma_wait")
+def _dma_wait(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
+    """To wait for the sending side, JAX swaps the two sides."""
+    _, ref, semaphore, _, _ = eqn.params["tree"].unflatten(leaves)
+    tr.emit("dma_wait", [resolve(tr, ref), resolve(tr, semaphore)])
+
+
+@translates("semaphore_signal")
+def _signal(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
+    ref, transforms, amount, device, core = eqn.params["args_tree"].unflatten(leaves)
+    semaphore = resolve(tr, ref, transforms)
+    tr.emit("semaphore_signal", [semaphore, amount, tr.peer(semaphore, device, eqn.params["device_id_type"], core)])
+
+
+@translates("semaphore_wait")
+def _wait(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
+    ref, transforms, amount, *rest = eqn.params["args_tree"].unflatten(leaves)
+    decrement = bool(rest[0].constant) if rest else eqn.params["decrement"]
+    tr.emit("semaphore_wait", [resolve(tr, ref, transforms), amount], decrement=decrement)
+
+
+@translates("semaphore_read")
+def _read(tr: TpuTranslator, eqn: Any, *leaves: Value) -> Value:
+    return tr.value("semaphore_read", [resolve(tr, *eqn.params["args_tree"].unflatten(leaves))], INDEX)
+
+
+@translates(tpu_primitives.get_barrier_semaphore_p)
+def _barrier_semaphore(tr: TpuTranslator, eqn: Any) -> Value:
+    allocation = tr.fixed_allocation("the barrier semaphore", eqn.outvars[0].aval)
+    return tr.value("barrier_semaphore", [], allocation.type, allocation=allocation)
+
+
+@translates("has_memory_space")
+def _has_memory_space(tr: TpuTranslator, eqn: Any, ref: Value) -> Value:
+    """XLA may place an operand in `pl.ANY` anywhere; here it is always in HBM."""
+    return constant(avals.space_of(eqn.params["memory_space"], "hbm")[0] == "hbm", BOOL)
+
+
+@translates("emit_pipeline")
+def _emit_pipeline(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
+    if not hasattr(pipeline, "emit_pipeline_to_jaxpr"):
+        raise Unsupported(
+            "`emit_pipeline` as a primitive on this version of JAX", "use JAX's default, which inlines it"
+        )
+    sizes = [size.constant for size in tr.named_sizes.values()]
+    types = [atom.aval for atom in eqn.invars]
+    jaxpr = pipeline.emit_pipeline_to_jaxpr(types, grid_names=(*tr.named_sizes,), grid_sizes=sizes, **eqn.params)
+    return tr.call(jaxpr, *operands)
+
+
+@translates("pipeline_body")
+def _pipeline_body(tr: TpuTranslator, eqn: Any, *leaves: Value) -> list[Value]:
+    step, consts, refs = eqn.params["in_tree"].unflatten(leaves)
+    return tr.call(
+        eqn.params["jaxpr"], *consts, *map(as_value, jax.tree.leaves(step)), *map(partial(resolve, tr), refs)
+    )
+
+
+@translates(tpu_primitives.bitcast_p)
+def _bitcast(tr: TpuTranslator, eqn: Any, x: Value) -> Value:
+    return tr.value("bitcast", [x], tr.result_type(eqn), axis=eqn.params.get("dim", -2))
+
+
+@translates(tpu_primitives.roll_p)
+def _roll(tr: TpuTranslator, eqn: Any, x: Value, shift: Value) -> Any:
+    if eqn.params["stride"] is not None:
+        return tr.evaluate_with_xla(eqn, x, shift)
+    return tr.value("roll", [x, shift], x.type, axis=eqn.params["axis"])
+
+
+@translates("conv")
+def _conv(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
+    parameters = dict(eqn.params, preferred_element_type=eqn.outvars[0].aval.dtype)
+    numbers, reversal = parameters["dimension_numbers"], parameters.pop("window_reversal") or ()
+    flipped = [axis for axis, flag in zip(numbers.rhs_spec[2:], reversal, strict=False) if flag]
+
+    def convolve(left: Any, right: Any, start: Any = 0) -> Any:
+        wide = parameters["preferred_element_type"]
+        return lax.conv_general_dilated(left.astype(wide), lax.rev(right, flipped).astype(wide), **parameters) + start
+
+    return tr.inline(convolve, [atom.aval for atom in eqn.invars], *operands)
+
+
+def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, *operands: Value) -> list[Value]:
+    label = eqn.primitive.name
+    return tr.emit("call", operands, [tr.result_type(eqn)], function=lambda *arrays: [function(*arrays)], label=label)
+
+
+@translates("pack_elementwise")
+def _pack(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
+    parts = [tr.convert(operand, np.dtype(eqn.params["packed_dtype"])) for operand in operands]
+    dtype = tr.result_type(eqn).dtype
+    return _computed_by(tr, eqn, lambda *arrays: join_bits(np.stack(arrays, -1), dtype), *parts)
+
+
+@translates("unpack_elementwise")
+def _unpack(tr: TpuTranslator, eqn: Any, x: Value) -> list[Value]:
+    packed, index, dtype = np.dtype(eqn.params["packed_dtype"]), eqn.params["index"], tr.result_type(eqn).dtype
+    return _computed_by(tr, eqn, lambda a: split_bits(a, bit_width(packed))[..., index].view(packed).astype(dtype), x)
+
+
+@translates("stochastic_round")
+def _stochastic_round(tr: TpuTranslator, eqn: Any, x: Value, bits: Value) -> list[Value]:
+    return _computed_by(tr, eqn, partial(_round_stochastically, tr.result_type(eqn).dtype), x, bits)
+
+
+def _round_stochastically(dtype: np.dtype, x: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """Rounds away from zero with a probability equal to the fraction that rounding towards zero would drop."""
+    if is_float(dtype):
+        info = ml_dtypes.finfo(dtype)
+        spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant)
+    else:
+        x, spacing = np.clip(x, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max), 1.0
+    rounded = np.floor(np.abs(x) / spacing + bits / 2.0**32) * spacing
+    return np.copysign(rounded, x).astype(FLOAT32).astype(dtype)
+
+
+@translates("matmul_push_rhs")
+def _push(tr: TpuTranslator, eqn: Any, right: Value) -> None:
+    right = transpose(tr, right, (1, 0)) if eqn.params.get("transpose") else right
+    tr.emit("mxu_push", [right], mxu=eqn.params["mxu_index"], register=eqn.params["staging_register"])
+
+
+def _accumulator(tr: TpuTranslator, eqn: Any, like: Value | Any, operands: tuple[Value, ...]) -> tuple[Any, int]:
+    """The accumulator that an equation names, if any, and its MXU. JAX 0.10 names one by its address."""
+    if "acc_transforms_tree" in eqn.params:
+        return operands[0], eqn.invars[0].aval.memory_space.mxu_id
+    mxu = eqn.params["mxu_index"]
+    if "acc_addr" not in eqn.params:
+        return None, mxu
+    return tr.accumulator_at(mxu, eqn.params["acc_addr"], like.shape[0], is_float(like.dtype)), mxu
+
+
+@translates("matmul_acc_lhs", "matmul_lhs_fifo")
+def _multiply(tr: TpuTranslator, eqn: Any, *operands: Value) -> None:
+    left = operands["acc_transforms_tree" in eqn.params]
+    accumulator, mxu = _accumulator(tr, eqn, left.type, operands)
+    tr.emit("mxu_multiply", [left, accumulator], mxu=mxu, register=eqn.params["load_staged_rhs"])
+
+
+@translates("matmul_pop", "matmul_pop_fifo")
+def _pop(tr: TpuTranslator, eqn: Any, *operands: Value) -> Value:
+    result = tr.result_type(eqn)
+    accumulator, mxu = _accumulator(tr, eqn, result, operands)
+    return tr.value("mxu_pop", [accumulator], result, mxu=mxu, rows=result.shape[0])

@@ -1,0 +1,60 @@
+"""Finds the user's line for an equation, and the user's name for a ref."""
+
+import linecache
+import os
+import re
+import sysconfig
+from functools import lru_cache
+from typing import Any
+
+import jax
+from jax._src import source_info_util
+
+from pallasim.findings import Location
+
+_JAX = os.path.dirname(jax.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# The kernels that JAX ships are written like anyone's, and a fault in one is at its own line.
+_JAX_KERNELS = os.path.join(_JAX, "experimental", "pallas", "ops") + os.sep
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+@lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    if file.startswith((_JAX, _OURS, "<frozen")):
+        return file.startswith(_JAX_KERNELS)
+    return not file.startswith(_STANDARD_LIBRARY) or "-packages" in file
+
+
+def site_of(traceback: Any) -> Location | None:
+    for code, instruction in zip(*(traceback.raw_frames() if traceback else ((), ())), strict=True):
+        if is_users(code.co_filename):
+            return _location(code, code.co_filename, instruction)
+    return None
+
+
+@lru_cache(maxsize=4096)
+def _location(code: Any, file: str, instruction: int) -> Location:
+    frame = source_info_util.raw_frame_to_frame(code, instruction)
+    return Location(file, frame.start_line, "", frame.start_column, frame.end_line, frame.end_column)
+
+
+def definition_of(jaxpr: Any) -> Location | None:
+    """Where the traced function was defined, if that is in the user's code."""
+    file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
+    return Location(file, line) if file and line and is_users(file) else None
+
+
+def argument_names(jaxpr: Any) -> list[str]:
+    """Empty for an argument whose name JAX has lost."""
+    names = jaxpr.debug_info.arg_names
+    if names is None or len(names) != len(jaxpr.invars) or not definition_of(jaxpr):
+        return [""] * len(jaxpr.invars)
+    return [name or "" for name in names]
+
+
+def subscripted_name(site: Location) -> str:
+    """`x` if the source at `site` reads `x[...]`."""
+    text = linecache.getline(site.file, site.line).encode()[site.column :].decode(errors="replace")
+    match = re.match(r"([\w.]+?)(\.at)?\[", text)
+    return match[1] if match else ""

@@ -1,0 +1,98 @@
+"""What translating for a TPU needs beyond other targets: its memories and their tiles, and other cores' addresses."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax._src import core, state
+
+from pallasim.dtypes import FLOAT32, INT32, bit_width
+from pallasim.frontend import avals
+from pallasim.frontend.primitives.refs import as_value
+from pallasim.frontend.translator import Translator, Unsupported
+from pallasim.ir import Allocation, HandleType, RefType, Value, constant
+
+# An address in an MXU's accumulators is a register's worth of results: four rows.
+_ROWS_PER_ADDRESS = 4
+_ACCUMULATOR_SHAPE = (128 * _ROWS_PER_ADDRESS, 256)
+
+
+class TpuTranslator(Translator):
+    def __init__(self, *arguments: Any, meshes: Mapping[str, Any], fixed: dict[Any, Allocation]) -> None:
+        """`meshes` has the mesh of each kind of core in the launch. Its programs share `fixed`."""
+        super().__init__(*arguments)
+        self.meshes = meshes
+        self.named_sizes: dict[Any, Value] = {}
+        self._fixed = fixed
+
+    def allocation(self, name: str, aval: Any, default_space: str | None = None) -> Allocation:
+        if hasattr(aval, "refs"):
+            raise Unsupported("a union of refs on a TPU", "allocate its members as separate buffers")
+        type = avals.ref_type(aval, default_space or ("smem" if self.core_kind == "scalar_subcore" else "vmem"))
+        return Allocation(name, type, self.site, self._tile(type))
+
+    def fixed_allocation(self, name: str, aval: Any) -> Allocation:
+        """For what the hardware has one of, however often a kernel asks for it."""
+        type = self.allocation(name, aval).type
+        return self._fixed.setdefault((name, type), Allocation(name, type, self.site))
+
+    def _tile(self, type: RefType) -> tuple[int, ...]:
+        """The smallest tile that the compiler can choose, as `infer_tiling` in JAX's tpu_info.py has it."""
+        if type.holds != "data" or type.space not in ("hbm", "vmem", "vmem_shared") or not type.shape:
+            return ()
+        packing = max(32 // bit_width(type.dtype), 1)
+        if self.chip.sparse_core and self.options.get("use_tc_tiling_on_sc") is False:
+            return (self.chip.sparse_core.lanes * packing,)
+        if len(type.shape) == 1:
+            return (self.chip.lanes * packing,)
+        rows = packing
+        while rows < min(type.shape[-2], self.chip.sublanes):
+            rows *= 2
+        return rows, self.chip.lanes
+
+    def transform(self, ref: Value, transform: Any) -> Value:
+        match type(transform).__name__:
+            case "AccessAssumptionTransform":
+                return ref
+            case "MemorySpaceCastTransform":
+                space, _ = avals.space_of(transform.memory_space, ref.type.space)  # type: ignore[union-attr]
+                return self.value("reshape_ref", [ref], replace(ref.type, space=space))  # type: ignore[call-arg]
+        return super().transform(ref, transform)
+
+    def accumulator_at(self, mxu: int, address: int, rows: int, floating: bool) -> Value:
+        aval = state.AbstractRef(core.ShapedArray(_ACCUMULATOR_SHAPE, FLOAT32 if floating else INT32))
+        allocation = self.fixed_allocation(f"the accumulators of MXU {mxu}", aval)
+        allocation.type = replace(allocation.type, space="accumulator")
+        return self.index(self.alloc(allocation), [(constant(address * _ROWS_PER_ADDRESS), constant(rows), 1)])
+
+    def peer(self, semaphore: Value, device: Any, id_type: Any, core_index: Any = None) -> Value | None:
+        """The core that holds the semaphore of a copy or a signal, unless that is the running one."""
+        assert isinstance(semaphore.type, RefType)
+        kind = semaphore.type.owner or self.core_kind
+        if device is None and core_index is None and kind == self.core_kind:
+            return None
+        logical = id_type.name == "LOGICAL" and not isinstance(device, dict)
+        indices = [core_index, None]
+        if isinstance(device, dict):
+            given = self._by_axis(device)
+            for position, name in enumerate(self.meshes[kind].shape if kind in self.meshes else self.axes):
+                indices[position] = given.get(name, indices[position])
+            device = [given.get(name) or self.device_index(name) for name in self.mesh.names]
+        operands = [None if index is None else as_value(index) for index in (*indices, *jax.tree.leaves(device))]
+        return self.value("peer", operands, HandleType("core"), kind=kind, logical=logical)
+
+    def _by_axis(self, device: dict[Any, Any]) -> dict[Any, Value]:
+        """A key can be a tuple of axes, whose index counts through all of them."""
+        sizes = dict(zip(self.mesh.names, self.mesh.shape, strict=True))
+        given = {}
+        for key, index in device.items():
+            names = key if isinstance(key, tuple) else (key,)
+            for position, name in enumerate(names):
+                given[name] = as_value(index)
+                if inner := names[position + 1 :]:
+                    given[name] = self.arithmetic("div", given[name], math.prod(sizes[each] for each in inner))
+                if position:
+                    given[name] = self.arithmetic("rem", given[name], sizes[name])
+        return given

@@ -1,0 +1,49 @@
+"""The operations of every target. Comments list attributes. Arithmetic means what `jax.lax` means by the name."""
+
+from pallasim.ir.signature import Signature
+
+UNARY = """abs ceil clz cos exp exp2 expm1 floor is_finite log log1p log2 logistic neg not population_count
+    reciprocal round_away round_even rsqrt sign sin sqrt square tan tanh""".split()  # noqa: SIM905
+BINARY = """add and atan2 div eq ge gt le lt max min mul ne nextafter or pow rem shift_left
+    shift_right_arithmetic shift_right_logical sub xor""".split()  # noqa: SIM905
+REDUCTIONS = ["sum", "prod", "max", "min", "and", "or", "xor"]
+
+SIGNATURES = {
+    **dict.fromkeys(UNARY, Signature("x", "elementwise")),
+    **dict.fromkeys(BINARY, Signature("x y", "elementwise")),
+    "convert": Signature("x", "elementwise"),
+    "reinterpret": Signature("x", "elementwise"),  # the same bits as another type of the same width
+    "select": Signature("predicate if_true if_false", "elementwise"),
+    "iota": Signature("", "pure"),  # one-dimensional
+    "broadcast": Signature("x", "pure"),  # as in NumPy
+    "reshape": Signature("x", "pure"),
+    "transpose": Signature("x", "pure"),  # permutation
+    "slice": Signature("x", "pure"),  # key: a tuple of slices
+    "concatenate": Signature("*parts", "pure"),  # axis
+    "bitcast": Signature("x", "pure"),  # axis: along which elements are packed
+    "reduce": Signature("x", "pure"),  # operation: one of REDUCTIONS; axes
+    "dot": Signature("left right", "pure"),  # dimensions: as lax.dot_general has them
+    "roll": Signature("x shift", "pure"),  # axis
+    "call": Signature("*arguments", "pure"),  # function: from NumPy arrays to a sequence of them; label
+    # Views. `index` has a stride for each sliced dimension, which takes a start and a size, and None for each
+    # dimension that takes an index or an array of them. Dimensions that it leaves out stay whole.
+    "index": Signature("ref *positions", "view", addresses=("positions",)),  # strides
+    "mask_ref": Signature("ref mask", "view"),  # only the elements where the mask holds are touched
+    "reshape_ref": Signature("ref", "view"),
+    "pad_ref": Signature("ref", "view"),
+    "transpose_ref": Signature("ref", "view"),  # permutation
+    "bitcast_ref": Signature("ref", "view"),  # axis
+    "choose_ref": Signature("which *refs", "view", addresses=("which",)),
+    "alloc": Signature(),  # allocation
+    "free": Signature("*refs"),
+    "load": Signature("ref", "read"),  # removable, if present: it does not happen unless its value is used
+    "store": Signature("ref value", writes=("ref",)),  # the value broadcasts
+    # Control flow. The region of `for` takes the counter and the carried values; `while` has a condition and a body.
+    "for": Signature("lower upper *carried"),
+    "while": Signature("*carried"),
+    "switch": Signature("which"),  # a region for each value; the nearest one when out of range
+    "multiple_of": Signature("value", addresses=("value",)),  # divisors
+    "print": Signature("*values"),  # render: from the values to text
+    "assert": Signature("failed"),  # message; halts: whether the chip would
+    "unsupported": Signature(),  # what; help
+}

@@ -1,0 +1,78 @@
+"""A whole launch: its operands, the devices that it spans, and a program for each kind of core."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pallasim.findings import Location
+from pallasim.ir.nodes import Block, Op
+from pallasim.ir.types import Allocation
+
+
+@dataclass(frozen=True)
+class DeviceMesh:
+    """The manual axes of the `shard_map` around a launch. Devices are numbered in row-major order."""
+
+    names: tuple[Any, ...] = ()
+    shape: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class BlockShape:
+    """How a pipeline cuts an array: along each dimension, block `i` starts at `i * step - low`."""
+
+    sizes: tuple[int, ...]
+    steps: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]  # low and high
+    squeezed: tuple[bool, ...]
+    reloads: bool = False  # RevisitMode.ANY
+
+
+@dataclass(eq=False)
+class Program:
+    """`body` takes the device's number, the core's indices, and a ref to each input and output."""
+
+    core: str  # tensorcore, scalar_subcore, vector_subcore, warpgroup
+    shape: tuple[int, ...]  # of the mesh of cores that runs it
+    body: Block
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    site: Location
+    target: str  # tpu or gpu
+    inputs: list[Allocation]
+    outputs: list[Allocation]
+    aliases: dict[int, int]  # from an input to the output that shares its memory
+    programs: list[Program]
+    mesh: DeviceMesh = DeviceMesh()
+    options: dict[str, Any] = field(default_factory=dict)  # the compiler parameters
+
+    def walk(self) -> Iterator[Op]:
+        for program in self.programs:
+            yield from program.body.walk()
+
+    @cached_property
+    def uses(self) -> dict[Allocation, set[str]]:
+        """The names of the operations that take a ref into each allocation."""
+        uses: dict[Allocation, set[str]] = {}
+        for op in self.walk():
+            for operand in filter(None, op.operands):
+                for root in operand.roots:
+                    uses.setdefault(root, set()).add(op.name)
+        return uses
+
+    @cached_property
+    def written(self) -> frozenset[Allocation]:
+        return frozenset(root for op in self.walk() for ref in op.named(*op.signature.writes) for root in ref.roots)
+
+    @cached_property
+    def operations(self) -> frozenset[str]:
+        return frozenset(op.name for op in self.walk())

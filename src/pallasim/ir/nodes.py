@@ -1,0 +1,62 @@
+"""Values, operations and blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pallasim.findings import Location
+from pallasim.ir.dialects import SIGNATURES
+from pallasim.ir.signature import Signature
+from pallasim.ir.types import Allocation, Type
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A constant, an argument of a block or a result of an operation.
+
+    Integer and boolean scalars are Python's at run time, and so are their constants. All else is NumPy's.
+    """
+
+    type: Type
+    constant: Any = None
+    definition: "Op | None" = None
+    roots: frozenset[Allocation] = frozenset()  # what a ref may point into; refs are never carried by loops
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    name: str
+    operands: list[Any]  # values, and None for an optional operand that is absent
+    results: list[Value]
+    site: Location
+    attributes: dict[str, Any] = field(default_factory=dict)
+    regions: list["Block"] = field(default_factory=list)
+    scope: str = ""  # the enclosing `named_scope` names
+
+    @property
+    def signature(self) -> Signature:
+        return SIGNATURES[self.name]
+
+    @property
+    def result(self) -> Value:
+        [result] = self.results
+        return result
+
+    def named(self, *names: str) -> list[Value]:
+        """The operands that the signature calls by these names."""
+        return [operand for name in names for operand in self.operands[self.signature.span(name)] if operand]
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """Sees every value of the blocks around it."""
+
+    arguments: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()

@@ -1,0 +1,51 @@
+"""Removes work that cannot change a value or a finding."""
+
+import numpy as np
+
+from pallasim.ir.nodes import Block, Op, Value
+from pallasim.ir.types import ArrayType
+
+
+def simplify(body: Block) -> None:
+    _postpone_broadcasts(body)
+    _remove_unused(body, set())
+
+
+def _unbroadcast(value: Value) -> Value:
+    while value.definition and value.definition.name == "broadcast":
+        value = value.definition.operands[0]
+    return value
+
+
+def _postpone_broadcasts(block: Block) -> None:
+    """Computes on the small operands: a mask built from two iotas costs a row and a column until they meet."""
+    ops = []
+    for op in block.ops:
+        for region in op.regions:
+            _postpone_broadcasts(region)
+        if op.name == "store":
+            op.operands[1] = _unbroadcast(op.operands[1])
+        elif op.signature.effect == "elementwise":
+            op.operands = [_unbroadcast(operand) for operand in op.operands]
+            shapes = {operand.type.shape for operand in op.operands}
+            full = op.result.type
+            if full.shape not in shapes and (shape := np.broadcast_shapes(*shapes)) != full.shape:
+                small = Op(op.name, op.operands, [], op.site, op.attributes, scope=op.scope)
+                small.results = [Value(ArrayType(shape, full.dtype), definition=small)]
+                ops.append(small)
+                op.name, op.operands, op.attributes = "broadcast", [small.result], {}
+        ops.append(op)
+    block.ops = ops
+
+
+def _remove_unused(block: Block, used: set[Value]) -> None:
+    used.update(block.results)
+    kept = []
+    for op in reversed(block.ops):
+        if (op.signature.removable or "removable" in op.attributes) and used.isdisjoint(op.results):
+            continue
+        for region in op.regions:
+            _remove_unused(region, used)
+        used.update(op.operands)
+        kept.append(op)
+    block.ops = kept[::-1]

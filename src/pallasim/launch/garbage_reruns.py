@@ -1,0 +1,107 @@
+"""Finds what depends on garbage, by running a launch again with other garbage and comparing."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pallasim.dtypes import is_float, raw_bits
+from pallasim.findings import Finding, Location, Severity
+from pallasim.launch.runs import Outcome, Runner, outputs_of
+from pallasim.machine.garbage import VARIANTS, Diverged, Garbage, GarbageRead, pattern
+from pallasim.machine.machine import Machine
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """What changed with the garbage."""
+
+    what: str
+    severity: Severity
+    site: Location | None = None  # of the branch or address
+
+
+def examine(runner: Runner, first: Machine) -> Outcome:
+    outcome = Outcome(list(first.findings), first.left_unwritten, first.finished)
+    reads = first.garbage.reads
+    if not reads or first.stop:
+        return outcome
+    effect, changed = _vary(runner, first, only=None)
+    outcome.left_unwritten |= changed
+    effects = dict.fromkeys(reads, effect)
+    if len(reads) > 1 and (effect or (changed and any(read.out_of_range for read in reads.values()))):
+        each = {site: _vary(runner, first, only=site)[0] for site in reads}
+        effects = each if any(each.values()) else effects
+    if effect and effect.site:
+        # What went wrong after garbage took control is a consequence, and differs from run to run.
+        del outcome.findings[first.findings_before_garbage :]
+    outcome.findings += [
+        _finding(site, read, effects[site]) for site, read in reads.items() if effects[site] or read.out_of_range
+    ]
+    return outcome
+
+
+def _vary(runner: Runner, first: Machine, only: Location | None) -> tuple[_Effect | None, bool]:
+    """The effect of the garbage read at one site, or at all, and whether any output changed with it."""
+    kernel, originals = runner.executable.kernel, outputs_of(runner.devices)
+    spare = runner.spare_operands()
+    changed = [np.zeros(output.shape, np.bool_) for output in originals]
+    passed = [_is_garbage(output, 0) for output in originals]
+    for variant in range(1, VARIANTS):
+        try:
+            machine = runner.run(
+                replace(first.settings, garbage=Garbage(variant, only, first.garbage), visible=False), spare
+            )
+        except Diverged as divergence:
+            return _Effect(divergence.role, "error", divergence.site), False
+        if machine.stop or not first.finished:
+            continue
+        for position, (original, output) in enumerate(zip(originals, outputs_of(spare), strict=True)):
+            changed[position] |= _differs(original, output)
+            passed[position] &= _is_garbage(output, variant)
+    for position, (differs, copied) in enumerate(zip(changed, passed, strict=True)):
+        output = position % len(kernel.outputs)
+        name = kernel.outputs[output].name
+        if (differs & ~copied).any():
+            return _Effect(f"the values of `{name}`", "warning"), True
+        if output in kernel.aliases.values() and differs.any():
+            return _Effect(f"what overwrites the input that `{name}` aliases", "warning"), True
+    return None, any(differs.any() for differs in changed)
+
+
+def _differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    differs = raw_bits(first) != raw_bits(second)
+    if is_float(first.dtype) and differs.any():
+        with np.errstate(invalid="ignore"):  # zeros of either sign are the same result, and so are all NaNs
+            differs &= (first != second) & ((first == first) | (second == second))
+    return differs
+
+
+def _is_garbage(output: np.ndarray, variant: int) -> np.ndarray:
+    return ~_differs(output, np.broadcast_to(pattern(output.dtype, variant), output.shape))
+
+
+def _finding(site: Location, read: GarbageRead, effect: _Effect | None) -> Finding:
+    locations = [site.labelled(f"reads {read.view}")]
+    if effect and effect.site:
+        locations.append(effect.site.labelled(f"{effect.what} depends on it"))
+    if read.out_of_range:
+        use = f"decides {effect.what}" if effect else "is not used"
+        return Finding(
+            kind="out-of-bounds",
+            code="load-out-of-bounds" if effect else "discarded-load-out-of-bounds",
+            message=f"this load leaves a ref of shape {read.shape}; the garbage that it gives {use}",
+            locations=tuple(locations),
+            notes=(read.where,),
+            severity="error" if effect else "warning",
+            help="keep the index in range: clamp it, shorten the slice, or skip this case with `pl.when`",
+        )
+    assert effect is not None
+    return Finding(
+        kind="uninitialized",
+        code="garbage-decides-control" if effect.site else "garbage-reaches-output",
+        message=f"memory that was never written, or padding, decides {effect.what}",
+        locations=tuple(locations),
+        notes=(read.where,),
+        severity=effect.severity,
+        help="write the buffer before reading it, or mask the rest with `jnp.where`; multiplying by zero keeps a NaN",
+    )

@@ -1,0 +1,12 @@
+"""What a user can choose about a simulation."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    schedules: int = 1
+    timeout: float | None = 600.0  # seconds for one launch
+    strict: bool = False
+    ignore: frozenset[str] = frozenset()

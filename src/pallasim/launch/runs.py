@@ -1,0 +1,63 @@
+"""Runs a launch once, and again as often as its semaphores turn out to have been contested."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pallasim.findings import Finding
+from pallasim.launch.executable import Executable
+from pallasim.machine.machine import Machine, Settings
+from pallasim.targets.target import Job, Operands
+
+# A wait that proves less leaves more signals unordered, which can contest further waits.
+_REPLAYS = 3
+
+
+@dataclass
+class Outcome:
+    findings: list[Finding] = field(default_factory=list)
+    left_unwritten: bool = False
+    finished: bool = True
+
+
+class Runner:
+    """Every run of a launch starts from the same inputs."""
+
+    def __init__(
+        self, executable: Executable, devices: Mapping[int, Operands], watch: Callable[[Machine], None]
+    ) -> None:
+        self.executable = executable
+        self.devices = devices
+        self._watch = watch
+
+    def run(self, settings: Settings, devices: Mapping[int, Operands] | None = None) -> Machine:
+        executable = self.executable
+        machine = Machine(settings)
+        self._watch(machine)
+        executable.target.run(
+            machine, Job(executable.kernel, executable.chip, executable.programs, devices or self.devices)
+        )
+        return machine
+
+    def run_with_rivals(self, settings: Settings) -> Machine:
+        machine = self.run(settings)
+        for _ in range(_REPLAYS):
+            if machine.stop or not machine.new_rivals:
+                break
+            rivals = settings.rivals | {
+                wait: [*settings.rivals.get(wait, ()), *signals] for wait, signals in machine.new_rivals.items()
+            }
+            settings = replace(settings, rivals=rivals, visible=False, garbage=type(settings.garbage)())
+            machine = self.run(settings)
+        return machine
+
+    def spare_operands(self) -> dict[int, Operands]:
+        """The same inputs, with outputs of their own."""
+        return {
+            n: Operands(each.inputs, [np.empty_like(out) for out in each.outputs]) for n, each in self.devices.items()
+        }
+
+
+def outputs_of(devices: Mapping[int, Operands]) -> list[np.ndarray]:
+    return [output for operands in devices.values() for output in operands.outputs]

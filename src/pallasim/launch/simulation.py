@@ -1,0 +1,139 @@
+"""The launches of one `simulate` block, and their findings."""
+
+import threading
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+import numpy as np
+
+from pallasim.chips import Chip
+from pallasim.findings import Finding, FindingSet, KernelError
+from pallasim.ir import Kernel
+from pallasim.launch.executable import Executable
+from pallasim.launch.options import Options
+from pallasim.launch.parallel_axes import run_checked
+from pallasim.launch.runs import Outcome, Runner, outputs_of
+from pallasim.launch.watchdog import Watchdog
+from pallasim.machine.garbage import pattern
+from pallasim.machine.machine import Settings, unsupported
+from pallasim.rules import check_kernel
+from pallasim.targets import target_named
+from pallasim.targets.target import Operands
+
+
+def _raise_plainly(findings: list[Finding], error: Exception) -> NoReturn:
+    raise KernelError(findings) from error
+
+
+class Simulation:
+    def __init__(self, chip: Chip, options: Options) -> None:
+        self.chip = chip
+        self.options = options
+        self.findings = FindingSet()
+        self.launch_count = 0
+        self.unwritten_outputs = 0
+        self.raise_refusal: Callable[[list[Finding], Exception], NoReturn] = _raise_plainly
+        self._watchdog = Watchdog()
+        self._lock = threading.Lock()  # XLA calls from a thread for each device
+        target_named(chip.platform)
+
+    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
+        """Where rules mirror JAX's refusal, they give every offending line instead of its first."""
+        mirrored = (
+            [each for each in check_kernel(kernel, self.chip, refused=True) if each.severity == "error"]
+            if kernel
+            else []
+        )
+        lines = {(at.file, at.line) for each in mirrored for at in each.locations[:1]}
+        covered = (finding.locations[0].file, finding.locations[0].line) in lines
+        self.raise_refusal(mirrored if covered else [finding, *mirrored], error)
+
+    def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Executable:
+        executable = Executable(kernel, self.chip, check_kernel(kernel, self.chip))
+        if errors := self._errors(executable.findings):
+            status = "RESOURCE_EXHAUSTED" if errors[0].kind == "out-of-memory" else "INVALID_ARGUMENT"
+            self.raise_refusal(errors, compiler_error(f"{status}: {errors[0].message}"))
+        return executable
+
+    def _errors(self, findings: list[Finding]) -> list[Finding]:
+        return [each for each in findings if each.severity == "error" and each.code not in self.options.ignore]
+
+    def cancel(self) -> None:
+        self._watchdog.stop("was interrupted")
+
+    def launch(
+        self, executable: Executable, arrays: Mapping[int, tuple[Sequence[np.ndarray], Sequence[np.ndarray]]]
+    ) -> None:
+        devices = {number: Operands(*each) for number, each in arrays.items()}
+        with self._lock:
+            outcome = Outcome(finished=False) if self._errors(executable.findings) else self._run(executable, devices)
+            findings = [*executable.findings, *outcome.findings]
+            if outcome.left_unwritten and outcome.finished:
+                self.unwritten_outputs += 1
+                findings += [_unwritten_output(executable.kernel)] * self.options.strict
+            self.launch_count += 0 in devices
+            self.findings.extend(finding for finding in findings if finding.code not in self.options.ignore)
+
+    def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
+        runner = Runner(executable, devices, self._watchdog.watch)
+        self._watchdog.start(self.options.timeout)
+        try:
+            outcome = self._try_schedules(runner)
+        except Exception as error:
+            for output in outputs_of(devices):
+                output[...] = pattern(output.dtype, 0)
+            outcome = Outcome([_internal_error(executable.kernel, error)], finished=False)
+        finally:
+            reason = self._watchdog.finish()
+        if reason and not any(finding.kind == "timeout" for finding in outcome.findings):
+            outcome.findings.append(_stopped_while_checking(executable.kernel, reason))
+        return outcome
+
+    def _try_schedules(self, runner: Runner) -> Outcome:
+        """The values are those of the first schedule."""
+        first = self.options.seed
+        outcome = run_checked(runner, Settings(self.chip.name, first))
+        if self.options.schedules == 1:
+            return outcome
+        outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
+        other = Runner(runner.executable, runner.spare_operands(), self._watchdog.watch)
+        for seed in range(first + 1, first + self.options.schedules):
+            known = {finding.identity for finding in outcome.findings}
+            found = run_checked(other, Settings(self.chip.name, seed, visible=False)).findings
+            outcome.findings += [_with_seed(finding, seed) for finding in found if finding.identity not in known]
+        return outcome
+
+
+def _with_seed(finding: Finding, seed: int) -> Finding:
+    return replace(finding, notes=(*finding.notes, f"seed={seed} replays this schedule"))
+
+
+def _unwritten_output(kernel: Kernel) -> Finding:
+    return Finding(
+        kind="uninitialized",
+        code="output-unwritten",
+        message=f"part of an output of `{kernel.name}` is never written, or only gets garbage",
+        locations=(kernel.site.labelled("returns garbage in those elements"),),
+        severity="warning",
+        help="write every element, or make sure that the caller masks the rest",
+    )
+
+
+def _stopped_while_checking(kernel: Kernel, reason: str) -> Finding:
+    return Finding(
+        kind="timeout",
+        code="timeout",
+        message=f"the launch {reason} before all its checks were done",
+        locations=(kernel.site.labelled("this launch"),),
+        help="raise `timeout`, or try smaller inputs",
+    )
+
+
+def _internal_error(kernel: Kernel, error: Exception) -> Finding:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    finding = unsupported(kernel.site, f"`{kernel.name}`, because of a fault of its own")
+    return replace(
+        finding, notes=(f"please report: {type(error).__name__}: {error} ({frame.name}, line {frame.lineno})",)
+    )

@@ -1,0 +1,53 @@
+"""Tells an access that leaves its buffer from one that only reaches into padding, and puts the first into words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.machine.views import View
+
+# Besides the buffer's own tile, pipelines round to a register's rows and to a SparseCore's lanes.
+_SMALL_TILES = (8, 16)
+
+
+def _overhangs(view: View) -> Iterator[tuple[View, int, Any]]:
+    """Each view in the chain that was indexed out of range, with the axis and the index."""
+    while view.parent is not None:
+        if isinstance(view.step, tuple):
+            for axis, (part, size) in enumerate(zip(view.step[:-1], view.parent.shape, strict=False)):
+                low, high = (part.start, part.stop - 1) if isinstance(part, slice) else (np.min(part), np.max(part))
+                if low < 0 or high >= size:
+                    yield view.parent, axis, part
+        view = view.parent
+
+
+def only_padding(view: View, is_copy: bool, writes: bool) -> bool:
+    """A copy may round a last, partial tile up to a whole one, as `emit_pipeline` does."""
+    buffer = view.buffer
+    for indexed, axis, part in _overhangs(view):
+        size, from_end = indexed.shape[axis], axis - len(indexed.shape)
+        if not is_copy or not isinstance(part, slice) or -from_end > len(buffer.tile) or not 0 <= part.start < size:
+            return False
+        tile = buffer.tile[from_end]
+        if all(part.stop != -(-size // each) * each for each in (tile, *_SMALL_TILES) if each <= tile):
+            return False
+        if writes and size != buffer.array.shape[from_end]:
+            return False
+    return True
+
+
+def indexed_shape(view: View) -> tuple[int, ...]:
+    return next((indexed.shape for indexed, _, _ in _overhangs(view)), view.buffer.array.shape)
+
+
+def out_of_bounds(site: Location, view: View, verb: str, engine: str | None) -> Finding:
+    indexed = next((indexed for indexed, _, _ in _overhangs(view)), view.buffer.view())
+    return Finding(
+        kind="out-of-bounds",
+        code="copy-out-of-bounds" if engine else "index-out-of-bounds",
+        message=f"this {engine or 'access'} {verb} outside `{indexed}`, whose shape is {indexed.shape}",
+        locations=(site.labelled(f"{verb} {view}"),),
+        help="keep the index in range: clamp it, shorten the slice, or skip this case with `pl.when`",
+    )

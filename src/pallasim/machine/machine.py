@@ -1,0 +1,92 @@
+"""One run of one launch: its threads and its findings."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
+
+from pallasim.findings import Finding, FindingSet, Location
+from pallasim.machine.deadlocks import deadlock, waiting_table
+from pallasim.machine.garbage import Garbage
+from pallasim.machine.threads import Scheduler, Thread
+
+
+class Halted(Exception):
+    """The run cannot go on. The reason is among the findings."""
+
+
+@dataclass
+class Settings:
+    """Runs with equal settings and inputs are identical."""
+
+    chip_name: str = ""
+    seed: int = 0
+    garbage: Garbage = field(default_factory=Garbage)
+    visible: bool = True  # of all the runs of one launch, only the first prints
+    isolate: bool = False  # whether each index of a parallel axis gets a core of its own
+    rivals: dict[Any, list[Any]] = field(default_factory=dict)  # see `Semaphore`
+
+
+class Machine:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.garbage = settings.garbage
+        self.scheduler = Scheduler(settings.seed)
+        self.findings = FindingSet()
+        self.findings_before_garbage = 0
+        self.new_slot = itertools.count().__next__
+        self.new_rivals: dict[Any, list[Any]] = {}
+        self.left_unwritten = False  # whether the launch returns some output that it never wrote
+        self.stop: str | None = None  # another thread sets the reason; loops look at it
+        self.finished = False
+
+    def run(self) -> None:
+        try:
+            self.scheduler.run()
+            if self.scheduler.alive:
+                self.report(deadlock(list(self.scheduler.alive), self.settings.chip_name))
+            else:
+                self.finished = True
+        except Halted:
+            pass
+        finally:
+            self.scheduler.abandon()
+
+    def where(self, thread: Thread, step: tuple[int, ...] | None = None) -> str:
+        step = step or thread.step
+        return f"on {self.settings.chip_name}, {thread.name}" + (f", grid step {step}" if step else "")
+
+    def report(self, finding: Finding, thread: Thread | None = None) -> None:
+        self.findings.add(replace(finding, notes=(self.where(thread), *finding.notes)) if thread else finding)
+        if not self.garbage.reads:
+            self.findings_before_garbage = len(self.findings)
+
+    def halt(self, finding: Finding, thread: Thread | None = None) -> NoReturn:
+        self.report(finding, thread)
+        raise Halted
+
+    def interrupt(self, thread: Thread, site: Location) -> NoReturn:
+        waiting = [other for other in self.scheduler.alive if other.waiting]
+        finding = Finding(
+            kind="timeout",
+            code="timeout",
+            message=f"the launch {self.stop}",
+            locations=(site.labelled("was running this loop"),),
+            help="check the loop's bounds or condition; if it is only long, raise `timeout`",
+            table=waiting_table(waiting) if waiting else (),
+        )
+        self.halt(finding, thread)
+
+    def unsupported(self, thread: Thread, site: Location, what: str, help: str = "") -> NoReturn:
+        self.halt(unsupported(site, what, help), thread)
+
+
+def unsupported(site: Location, what: str, help: str = "") -> Finding:
+    return Finding(
+        kind="unsupported",
+        code="unsupported",
+        message=f"pallasim cannot model {what}",
+        locations=(site.labelled("the launch stops here"),),
+        help=help or "this is a gap in pallasim and not a fault of the kernel; test this kernel on the chip",
+    )

@@ -1,0 +1,51 @@
+"""Puts a race into words."""
+
+from pallasim.findings import Finding, Location
+from pallasim.machine.shadow import IN_FLIGHT, READ, Access
+
+
+def describe(access: Access, with_thread: bool = False) -> Location:
+    if isinstance(access.note, str):
+        label = access.note
+    else:
+        label = f"{access.kind} {access.view}" + (f", signals {access.note}" if access.note else "")
+    return access.site.labelled(f"{label} ({access.thread.name})" if with_thread else label)
+
+
+def race(earlier: Access, later: Access) -> Finding:
+    """Names the fault the same way whichever of the two accesses the schedule ran first."""
+    name = later.view.buffer.name
+    main, other = (earlier, later) if later.engine and not earlier.engine else (later, earlier)
+    alone = earlier.thread is later.thread
+    if isinstance(main.note, str) or isinstance(other.note, str):
+        main, other = (other, main) if isinstance(main.note, str) else (main, other)
+        code = "access-outside-lifetime"
+        message = f"`{name}` can be {'read' if main.kind is READ else 'written'} while its memory is in other use"
+        help = "have the owner signal when the buffer is ready, as with a barrier, and wait for that signal first"
+    elif main.engine and (not alone or earlier.time == IN_FLIGHT):
+        code = "overlapping-copies"
+        doing = "reading" if other.kind is READ else "writing"
+        message = f"a {main.engine} {main.kind} `{name}` while a {other.engine} can still be {doing} it"
+        help = f"wait for the first {other.engine} before starting the second, or give each its own part of the buffer"
+    elif other is earlier and other.time == IN_FLIGHT and (alone or other.note):
+        reading = main.kind is READ
+        code = "read-before-wait" if reading else "write-before-wait"
+        doing = "reading" if other.kind is READ else "writing"
+        message = f"`{name}` is {'read' if reading else 'written'} while a {other.engine} is still {doing} it"
+        help = f"wait for this {other.engine} before {'reading' if reading else 'writing'}"
+    else:
+        code = "unordered-access"
+        action = "read and written" if READ in (main.kind, other.kind) else "written twice"
+        message = f"`{name}` is {action} with nothing to order the two"
+        help = "signal after the access that must come first, and wait for that signal before the other"
+    notes = [later.thread.machine.where(access.thread, access.step) for access in (main, other)]
+    if other.time == IN_FLIGHT and (doubt := getattr(other.note, "doubt", lambda: None)()):
+        notes.append(doubt)
+    return Finding(
+        kind="data-race",
+        code=code,
+        message=message,
+        locations=(describe(main, not alone), describe(other, not alone)),
+        notes=tuple(dict.fromkeys(notes)),
+        help=help,
+    )

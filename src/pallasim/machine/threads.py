@@ -1,0 +1,100 @@
+"""Threads, and the one seeded scheduler that runs them as coroutines. A thread runs until it waits or polls."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from greenlet import greenlet
+
+from pallasim.findings import Location
+from pallasim.machine.clocks import Clock
+
+if TYPE_CHECKING:
+    from pallasim.machine.machine import Machine
+
+
+@dataclass(slots=True)
+class Wait:
+    site: Location
+    describe: Callable[[], str]  # "waits for 4096 bytes on sems[1], which has 0"
+    on: object = None  # the semaphore or barrier
+
+
+class Thread:
+    def __init__(self, machine: Machine, name: str) -> None:
+        self.machine = machine
+        self.name = name  # "device 0, core 1"
+        self.step: tuple[int, ...] | None = None  # in the grid
+        self.waiting: Wait | None = None
+        self.coroutine: greenlet | None = None
+        self.start_timeline({})
+
+    def start_timeline(self, known: Clock) -> None:
+        """From here on, the thread is ordered after `known` and after nothing else, its own past included."""
+        self.slot = self.machine.new_slot()
+        self.clock: Clock = {**known, self.slot: 1}
+
+    def release(self) -> Clock:
+        """What another thread learns by synchronising with this point."""
+        known = self.clock.copy()
+        self.clock[self.slot] += 1
+        return known
+
+
+class Scheduler:
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.alive: dict[Thread, None] = {}  # an ordered set
+        self._ready: list[Thread] = []
+
+    def spawn(self, thread: Thread, body: Callable[[], None]) -> None:
+        def run() -> None:
+            with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
+                body()
+            del self.alive[thread]
+
+        thread.coroutine = greenlet(run)
+        self.alive[thread] = None
+        self._ready.append(thread)
+
+    def run(self) -> None:
+        """Returns when no thread can proceed: those still `alive` are deadlocked."""
+        self._main = greenlet.getcurrent()
+        ready, choices = self._ready, None
+        while ready:
+            if len(ready) > 1:
+                choices = choices or random.Random(self.seed)
+                chosen = choices.randrange(len(ready))
+                ready[chosen], ready[-1] = ready[-1], ready[chosen]
+            coroutine = ready.pop().coroutine
+            assert coroutine is not None
+            coroutine.parent = self._main
+            coroutine.switch()
+
+    def block(self, thread: Thread, wait: Wait) -> None:
+        """Suspends the running thread until someone wakes it."""
+        thread.waiting = wait
+        self._main.switch()
+
+    def wake(self, thread: Thread) -> None:
+        if thread.waiting is not None:
+            thread.waiting = None
+            self._ready.append(thread)
+
+    def pause(self, thread: Thread) -> None:
+        """Lets other threads run, as a thread that polls must."""
+        if self._ready:
+            self._ready.append(thread)
+            self._main.switch()
+
+    def abandon(self) -> None:
+        """Unwinds the suspended threads, whose stacks the garbage collector cannot see into."""
+        for thread in list(self.alive):
+            if thread.coroutine:
+                thread.coroutine.throw()
+        self.alive.clear()
+        self._ready.clear()

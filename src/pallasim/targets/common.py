@@ -1,0 +1,99 @@
+"""What all targets share: the buffers of a launch's operands, and the operations that need no chip."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.ir import Allocation, Kernel
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.machine import Machine
+from pallasim.machine.threads import Thread
+from pallasim.targets.target import Operands
+
+
+def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Allocation]) -> dict[Allocation, Buffer]:
+    """`shared` holds the operands that several threads can reach. An alias and its output get the same buffer."""
+    sources = {output: position for position, output in kernel.aliases.items()}
+
+    def buffer(array: np.ndarray, names: list[Allocation], initialized: bool) -> Buffer:
+        written = not kernel.written.isdisjoint(names)
+        named = next((each for each in names if each in kernel.uses), names[0])
+        return Buffer(
+            named.name,
+            array,
+            initialized=initialized,
+            frozen=initialized and not written,
+            shared=written and any(each in shared for each in names),
+            on_chip=named.type.space not in ("hbm", "gmem"),
+            tile=named.tile,
+            key=names[0],
+        )
+
+    buffers = {}
+    for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):
+        names = [output]
+        if position in sources:
+            array[...] = operands.inputs[sources[position]]
+            names.append(kernel.inputs[sources[position]])
+        buffers |= dict.fromkeys(names, buffer(array, names, initialized=position in sources))
+    for allocation, array in zip(kernel.inputs, operands.inputs, strict=True):
+        if allocation not in buffers:
+            buffers[allocation] = buffer(array.copy() if allocation in kernel.written else array, [allocation], True)
+    return buffers
+
+
+def seal_outputs(machine: Machine, kernel: Kernel, buffers: dict[Allocation, Buffer]) -> None:
+    """Fills what the launch left unwritten with garbage."""
+    for output in kernel.outputs:
+        buffer = buffers[output]
+        if buffer.missing and output.type.holds == "data":
+            machine.left_unwritten = True
+            buffer.fill_unwritten(buffer.view(), machine.garbage.value(None, buffer.array.dtype))
+
+
+def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int, ...]) -> Any:
+    for divisor in divisors:
+        remainder = value % divisor
+        if remainder if type(remainder) is int else remainder.any():
+            finding = Finding(
+                kind="broken-contract",
+                code="false-multiple-of",
+                message=f"{value} is not a multiple of {divisor}, as the compiler was promised",
+                locations=(site.labelled(f"the value is {value}"),),
+                help="the chip will use a wrong address: round the value first, or promise less",
+            )
+            thread.machine.report(finding, thread)
+    return value
+
+
+def _print(thread: Thread, site: Location, *values: Any, render: Callable[..., str]) -> None:
+    if thread.machine.settings.visible:
+        print(render(*values))
+
+
+def _assert(thread: Thread, site: Location, failed: bool, message: str, halts: bool) -> None:
+    if failed:
+        finding = Finding(
+            kind="broken-contract",
+            code="debug-check-failed",
+            message=f"a check failed: {message}",
+            locations=(site.labelled("the condition is false"),),
+            notes=() if halts else ("the chip only evaluates checks under `pl.enable_debug_checks()`",),
+            severity="error" if halts else "warning",
+            help="the kernel's own assumption does not hold for these inputs",
+        )
+        (thread.machine.halt if halts else thread.machine.report)(finding, thread)
+
+
+def _unsupported(thread: Thread, site: Location, what: str, help: str = "") -> None:
+    thread.machine.unsupported(thread, site, what, help)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "multiple_of": _multiple_of,
+    "print": _print,
+    "assert": _assert,
+    "unsupported": _unsupported,
+}

@@ -1,0 +1,80 @@
+"""DMAs and semaphores."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pallasim.findings import Finding, Location
+from pallasim.machine import access
+from pallasim.machine.access import element
+from pallasim.machine.views import View
+from pallasim.targets.tpu.cores import Core
+
+
+def on_peer(view: View, peer: Core | None) -> View:
+    return view if peer is None else view.rebased(peer.view_of(view.buffer.key))
+
+
+def _dma_start(
+    core: Core,
+    site: Location,
+    source: View,
+    target: View,
+    semaphore: View,
+    source_semaphore: View | None,
+    peer: Core | None,
+    add: bool = False,
+) -> None:
+    arrived = element(core, site, on_peer(semaphore, peer))
+    sent = None if source_semaphore is None else element(core, site, source_semaphore)
+    size = target.byte_count
+    if size != source.byte_count or source.dtype != target.dtype:
+        _mismatch(core, site, source, target)
+    read = write = None
+    if size:
+        read, write = access.copy(core, site, source, on_peer(target, peer), sent or arrived, arrived, add=add)
+    if sent is not None:
+        sent.signal(core, site, size if sent.counts_bytes else 1, (read,) if read else ())
+    accesses = () if not size else (read, write) if sent is None else (write,)
+    arrived.signal(core, site, size if arrived.counts_bytes else 1, accesses)
+
+
+def _mismatch(core: Core, site: Location, source: View, target: View) -> None:
+    finding = Finding(
+        kind="illegal",
+        code="copy-shape-mismatch",
+        message="the two sides of a copy differ in size or type",
+        locations=(
+            site.labelled(
+                f"copies {source.dtype.name}{list(source.shape)} from {source} "
+                f"to {target.dtype.name}{list(target.shape)} at {target}"
+            ),
+        ),
+        help="slice or bitcast one side, so that both have the same shape and dtype",
+    )
+    core.machine.halt(finding, core)
+
+
+def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
+    awaited = element(core, site, semaphore)
+    awaited.wait(core, site, ref.byte_count if awaited.counts_bytes else 1)
+
+
+def _signal(core: Core, site: Location, semaphore: View, amount: int, peer: Core | None) -> None:
+    element(core, site, on_peer(semaphore, peer)).signal(core, site, amount)
+
+
+def _wait(core: Core, site: Location, semaphore: View, amount: int, decrement: bool) -> None:
+    element(core, site, semaphore).wait(core, site, amount, decrement)
+
+
+def _read(core: Core, site: Location, semaphore: View) -> int:
+    return element(core, site, semaphore).read(core, site)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "dma_start": _dma_start,
+    "dma_wait": _dma_wait,
+    "semaphore_signal": _signal,
+    "semaphore_wait": _wait,
+    "semaphore_read": _read,
+}

@@ -1,0 +1,146 @@
+"""Devices, their cores, and the buffers that each holds.
+
+Memory is laid out when a kernel is compiled, so an allocation is one buffer on each core for the whole launch.
+Another core can reach it at any time, and it turns to garbage whenever its scope ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.ir import Allocation
+from pallasim.machine import access
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.clocks import Clock
+from pallasim.machine.machine import Machine
+from pallasim.machine.semaphores import Semaphore
+from pallasim.machine.threads import Thread
+from pallasim.machine.views import View
+from pallasim.targets.target import Job
+from pallasim.targets.tpu.sharing import sharing_of
+
+_CORE_NAMES = {
+    "tensorcore": "core {}",
+    "scalar_subcore": "SparseCore {}, scalar subcore",
+    "vector_subcore": "SparseCore {}, subcore {}",
+}
+
+
+class Device:
+    def __init__(self, job: Job, number: int, peers: dict[int, Device], buffers: dict[Allocation, Buffer]) -> None:
+        self.job = job
+        self.number = number
+        self.peers = peers
+        self.operands = buffers
+        self.sharing = sharing_of(job.kernel)
+        self.started: Clock = {}  # the one epoch at which it starts the kernel, if other devices can tell
+        self.cores: dict[tuple[str, tuple[int, ...]], Core] = {}
+        self.views: dict[tuple[Allocation, object], View] = {}  # by allocation and holder
+
+
+class Core(Thread):
+    def __init__(self, machine: Machine, device: Device, kind: str, indices: tuple[int, ...]) -> None:
+        super().__init__(machine, f"device {device.number}, {_CORE_NAMES[kind].format(*indices)}")
+        self.device = device
+        self.kind = kind
+        self.indices = indices
+        self.views: dict[Allocation, View] = {}
+        self.units: dict[Any, Any] = {}  # the state of its random number generator, matrix units and the like
+
+    def view_of(self, allocation: Allocation) -> View:
+        """The whole buffer that `allocation` means on this core."""
+        if allocation not in self.views:
+            device, space = self.device, allocation.type.space
+            if allocation in device.operands:
+                self.views[allocation] = device.operands[allocation].view()
+            else:
+                holder = None if space == "hbm" else self.indices[0] if space == "vmem_shared" else self
+                if (allocation, holder) not in device.views:
+                    device.views[allocation, holder] = self._allocate(allocation).view()
+                self.views[allocation] = device.views[allocation, holder]
+        return self.views[allocation]
+
+    def _allocate(self, allocation: Allocation) -> Buffer:
+        type = allocation.type
+        if type.holds != "data":
+            return Buffer(allocation.name, self.semaphores(allocation), initialized=True, frozen=True, key=allocation)
+        buffer = Buffer(
+            allocation.name,
+            np.empty(type.shape, type.dtype),
+            shared=self.device.sharing.is_shared(allocation),
+            on_chip=type.space != "hbm",
+            tile=allocation.tile,
+            key=allocation,
+        )
+        self.guard_entry(buffer)
+        return buffer
+
+    def semaphores(self, allocation: Allocation) -> np.ndarray:
+        array = np.empty(allocation.type.shape, object)
+        for index in np.ndindex(array.shape):
+            name = allocation.name + (str(list(index)) if index else "")
+            array[index] = Semaphore(name, (self.name, allocation, index), allocation.type.holds == "dma", self)
+        return array
+
+    def guard_entry(self, buffer: Buffer) -> None:
+        """Until its owner has started the kernel, a buffer's memory belongs to whatever ran before."""
+        if buffer.shared and self.device.started:
+            [epoch] = self.device.started.items()
+            access.occupy(self, self.device.job.kernel.site, buffer.view(), "the kernel starts here", epoch)
+
+    def check_semaphores(self, site: Location, buffer: Buffer) -> None:
+        checked = not self.device.job.kernel.options.get("disable_semaphore_checks")
+        for semaphore in buffer.array.flat:
+            semaphore.close(self, site, checked)
+
+
+def _alloc(core: Core, site: Location, allocation: Allocation) -> View:
+    return core.views.get(allocation) or core.view_of(allocation)
+
+
+def free(core: Core, site: Location, *views: View) -> None:
+    # Semaphores first: a copy that nobody awaited is one fault, not also one for each buffer that it touches.
+    for view in views:
+        if view.array.dtype.hasobject:
+            core.check_semaphores(site, view.buffer)
+    for view in views:
+        if not view.array.dtype.hasobject:
+            access.release(core, site, view.buffer)
+
+
+def _peer(
+    core: Core, site: Location, index: int | None, subcore: int | None, *position: int, kind: str, logical: bool
+) -> Core:
+    device, mesh = core.device, core.device.job.kernel.mesh
+    if position:
+        shape = (mesh.size,) if logical else mesh.shape
+        number = 0
+        for coordinate, size in zip(position, shape, strict=True):
+            if not 0 <= coordinate < size:
+                _no_such(core, site, f"device {position[0] if logical else position}", f"the mesh's shape is {shape}")
+            number = number * size + coordinate
+        device = device.peers[number]
+    own = (*core.indices, 0) if (kind == "tensorcore") == (core.kind == "tensorcore") else (0, 0)
+    indices = (own[0] if index is None else index, own[1] if subcore is None else subcore)
+    indices = indices if kind == "vector_subcore" else indices[:1]  # type: ignore[assignment]
+    if (kind, indices) not in device.cores:
+        _no_such(core, site, _CORE_NAMES[kind].format(*indices), "no such core runs this kernel")
+    return device.cores[kind, indices]
+
+
+def _no_such(core: Core, site: Location, what: str, reason: str) -> None:
+    finding = Finding(
+        kind="out-of-bounds",
+        code="no-such-device",
+        message=f"there is no {what}: {reason}",
+        locations=(site.labelled(f"sends to {what}"),),
+        help="wrap the index with `%`, which unlike `lax.rem` is never negative, or skip the edge with `pl.when`",
+    )
+    core.machine.halt(finding, core)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "barrier_semaphore": _alloc, "free": free, "peer": _peer}
