@@ -137,14 +137,14 @@ class _Emitter:
 
     def target_op(self, op: Op) -> None:
         source, kind = self.source, op.signature.region
-        function = self.operations[op.name]
+        function = partial(self.operations[op.name], **op.attributes) if op.attributes else self.operations[op.name]
         carried = op.regions[0].arguments[len(op.regions[0].arguments) - len(op.results) :] if kind == "loop" else []
         given = op.operands[: len(op.operands) - len(carried)]
         arguments = ["thread", source.object(op.site), *map(source.name, given)]
         if kind == "function":
             arguments.insert(2, source.fresh("region"))
             self.function(arguments[2], op.regions[0])
-        text = f"{source.object(partial(function, **op.attributes) if op.attributes else function)}({', '.join(arguments)})"
+        text = f"{source.object(function)}({', '.join(arguments)})"
         if kind == "loop":
             [body] = op.regions
             self.assign(carried, op.operands[len(given) :])

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config, core, mesh
+from jax._src import config, core, mesh, sharding_impls
 from jax._src.interpreters import mlir
 
 from pallasim.frontend import avals
@@ -50,14 +50,14 @@ class Evaluator:
 
 @contextmanager
 def _outside_any_mesh() -> Iterator[None]:
-    states = {config.abstract_mesh_context_manager: mesh.empty_abstract_mesh, config.device_context: None}
-    previous = {state: state.swap_local(value) for state, value in states.items()}
-    try:
-        with core.eval_context(), config._check_vma(False), jax.disable_jit(False):
-            yield
-    finally:
-        for state, value in previous.items():
-            state.set_local(value)
+    with (
+        core.eval_context(),
+        config._check_vma(False),
+        jax.disable_jit(False),
+        mesh.use_abstract_mesh(mesh.empty_abstract_mesh),
+        sharding_impls._internal_use_concrete_mesh(mesh.empty_concrete_mesh),
+    ):
+        yield
 
 
 def evaluator(eqn: Any) -> Evaluator:

@@ -114,7 +114,7 @@ def _window(tr: TpuTranslator, array: Value, block: Allocation, mapping: Any, is
     block.details = BlockShape(
         sizes=sizes,
         steps=tuple(steps),
-        padding=tuple(tuple(getattr(each, "padding", (0, 0))) for each in dimensions),
+        padding=tuple(getattr(each, "padding", (0, 0)) for each in dimensions),
         squeezed=tuple(isinstance(each, pallas_core.Squeezed) for each in dimensions),
         reloads=bool(mode) and mode.revisit == pallas_core.RevisitMode.ANY,
     )

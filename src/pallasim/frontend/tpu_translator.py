@@ -57,8 +57,9 @@ class TpuTranslator(Translator):
             case "AccessAssumptionTransform":
                 return ref
             case "MemorySpaceCastTransform":
-                space, _ = avals.space_of(transform.memory_space, ref.type.space)  # type: ignore[union-attr]
-                return self.value("reshape_ref", [ref], replace(ref.type, space=space))  # type: ignore[call-arg]
+                assert isinstance(ref.type, RefType)
+                space, _ = avals.space_of(transform.memory_space, ref.type.space)
+                return self.value("reshape_ref", [ref], replace(ref.type, space=space))
         return super().transform(ref, transform)
 
     def accumulator_at(self, mxu: int, address: int, rows: int, floating: bool) -> Value:

@@ -59,11 +59,11 @@ def _vary(runner: Runner, first: Machine, only: Location | None) -> tuple[_Effec
             changed[position] |= _differs(original, output)
             passed[position] &= _is_garbage(output, variant)
     for position, (differs, copied) in enumerate(zip(changed, passed, strict=True)):
-        output = position % len(kernel.outputs)
-        name = kernel.outputs[output].name
+        number = position % len(kernel.outputs)
+        name = kernel.outputs[number].name
         if (differs & ~copied).any():
             return _Effect(f"the values of `{name}`", "warning"), True
-        if output in kernel.aliases.values() and differs.any():
+        if number in kernel.aliases.values() and differs.any():
             return _Effect(f"what overwrites the input that `{name}` aliases", "warning"), True
     return None, any(differs.any() for differs in changed)
 

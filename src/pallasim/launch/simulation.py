@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet, KernelError
@@ -21,6 +22,8 @@ from pallasim.machine.machine import Settings, unsupported
 from pallasim.rules import check_kernel
 from pallasim.targets import target_named
 from pallasim.targets.target import Operands
+
+_BLAS = ThreadpoolController().select(user_api="blas")
 
 
 def _raise_plainly(findings: list[Finding], error: Exception) -> NoReturn:
@@ -80,7 +83,9 @@ class Simulation:
         runner = Runner(executable, devices, self._watchdog.watch)
         self._watchdog.start(self.options.timeout)
         try:
-            outcome = self._try_schedules(runner)
+            # Blocks are too small for BLAS's threads, which spin and cost tenfold on a busy machine.
+            with _BLAS.limit(limits=1):
+                outcome = self._try_schedules(runner)
         except Exception as error:
             for output in outputs_of(devices):
                 output[...] = pattern(output.dtype, 0)

@@ -31,7 +31,7 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
             key=names[0],
         )
 
-    buffers = {}
+    buffers: dict[Allocation, Buffer] = {}
     for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):
         names = [output]
         if position in sources:

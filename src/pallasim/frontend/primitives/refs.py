@@ -19,7 +19,8 @@ def resolve(tr: Translator, ref: Any, transforms: Sequence[Any] | None = ()) -> 
     if isinstance(ref, state.TransformedRef):
         if ref.multiref:
             choices = [resolve(tr, each) for each in ref.ref]
-            ref = tr.value("choose_ref", [as_value(ref.transforms[0].idx), *choices], choices[0].type)
+            selection: Any = ref.transforms[0]
+            ref = tr.value("choose_ref", [as_value(selection.idx), *choices], choices[0].type)
         else:
             ref = resolve(tr, ref.ref, ref.transforms)
     for transform in transforms or ():
@@ -63,7 +64,7 @@ def bitcast_ref(tr: Translator, ref: Value, dtype: Any, axis: int) -> Value:
     shape = [*ref.type.shape]
     if shape:
         shape[axis] = shape[axis] * bit_width(ref.type.dtype) // bit_width(dtype)
-    return tr.value("bitcast_ref", [ref], replace(ref.type, shape=tuple(shape), dtype=dtype), axis=axis)  # type: ignore[call-arg]
+    return tr.value("bitcast_ref", [ref], replace(ref.type, shape=tuple(shape), dtype=dtype), axis=axis)
 
 
 def masked(tr: Translator, ref: Value, mask: Value | None) -> Value:

@@ -151,7 +151,7 @@ def _push(tr: TpuTranslator, eqn: Any, right: Value) -> None:
     tr.emit("mxu_push", [right], mxu=eqn.params["mxu_index"], register=eqn.params["staging_register"])
 
 
-def _accumulator(tr: TpuTranslator, eqn: Any, like: Value | Any, operands: tuple[Value, ...]) -> tuple[Any, int]:
+def _accumulator(tr: TpuTranslator, eqn: Any, like: Any, operands: tuple[Value, ...]) -> tuple[Any, int]:
     """The accumulator that an equation names, if any, and its MXU. JAX 0.10 names one by its address."""
     if "acc_transforms_tree" in eqn.params:
         return operands[0], eqn.invars[0].aval.memory_space.mxu_id

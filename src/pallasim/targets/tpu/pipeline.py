@@ -65,7 +65,7 @@ class Window:
             self.report(
                 "out-of-bounds",
                 "block-out-of-bounds",
-                f"block {indices} of `{self.allocation.name}` lies outside its array, whose shape is {self.array.shape}",
+                f"block {indices} of `{self.allocation.name}` lies outside its array of shape {self.array.shape}",
                 f"asks for block {indices}, with blocks of shape {self.shape.sizes}",
                 "an index map counts blocks, not elements; keep it in range, also on steps that the kernel skips",
             )
