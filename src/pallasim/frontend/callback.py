@@ -1,22 +1,92 @@
-"""Hands a launch's operands from XLA to the simulator, in one host call."""
+"""Hands a launch's operands from XLA to the simulator, and its outputs back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax._src import core
+from jax._src import config, core
 from jax._src.interpreters import mlir
 from jax.experimental.buffer_callback import buffer_callback
 
 from pallasim.dtypes import bit_width, is_float
 from pallasim.frontend import avals
+from pallasim.frontend.gathering import Gathering, Party, Run
 from pallasim.ir import ArrayType, Kernel
 
-# Runs a launch on the inputs and outputs of each device, by its number in the kernel's mesh.
-Run = Callable[[Mapping[int, tuple[Sequence[np.ndarray], Sequence[np.ndarray]]]], None]
+_TICKET = jax.ShapeDtypeStruct((), np.int32)
+
+
+def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Run) -> Any:
+    inputs, outputs = [*map(avals.array_type, ctx.avals_in)], [*map(avals.array_type, ctx.avals_out)]
+    route = _together if _needs_all_devices(kernel) else _alone
+
+    def call(*arrays: Any) -> list[Any]:
+        carried = [array.astype(_carrier(array.dtype)) for array in arrays]
+        results = route(kernel, run, inputs, outputs, carried)
+        return [result.astype(type.dtype) for result, type in zip(results, outputs, strict=True)]
+
+    physical = ctx.replace(
+        avals_in=_plain(inputs), avals_out=_plain(outputs), tokens_in=mlir.TokenSet(), tokens_out=None
+    )
+    with (
+        config._check_vma(False),
+        core.extend_axis_env_nd(zip(kernel.mesh.names, kernel.mesh.shape, strict=True)),
+    ):
+        return mlir.lower_fun(call)(physical, *operands)
+
+
+def _needs_all_devices(kernel: Kernel) -> bool:
+    communicates = any(op.name == "peer" and op.named("device") for op in kernel.walk())
+    return kernel.mesh.size > 1 and (communicates or bool(getattr(kernel, "replicated", None)))
+
+
+def _alone(kernel: Kernel, run: Run, inputs: list[ArrayType], outputs: list[ArrayType], arrays: list[Any]) -> Any:
+    """One host call, which writes the outputs in place."""
+
+    def on_host(number: int, _: Any, results: Sequence[Any], *buffers: Any) -> None:
+        carriers = [*map(np.asarray, results)]
+        made = [
+            carrier if carrier.dtype == type.dtype else np.empty(type.shape, type.dtype)
+            for carrier, type in zip(carriers, outputs, strict=True)
+        ]
+        run({number: (_unwrap(buffers, inputs, copy=False), made)})
+        for carrier, array in zip(carriers, made, strict=True):
+            if carrier is not array:
+                carrier[...] = array
+
+    if kernel.mesh.size == 1:
+        return _host_call(partial(on_host, 0), _carriers(outputs), *arrays)
+    party = Party()
+
+    def on_each_device(context: Any, results: Sequence[Any], number: Any, *buffers: Any) -> None:
+        with party.join():
+            on_host(int(np.asarray(number)), context, results, *buffers)
+
+    return _host_call(on_each_device, _carriers(outputs), jnp.int32(lax.axis_index(kernel.mesh.names)), *arrays)
+
+
+def _together(kernel: Kernel, run: Run, inputs: list[ArrayType], outputs: list[ArrayType], arrays: list[Any]) -> Any:
+    gathering = Gathering(run)
+
+    def deposit(_: Any, ticket: Any, *buffers: Any) -> None:
+        made = [np.empty(type.shape, type.dtype) for type in outputs]
+        np.asarray(ticket)[...] = gathering.deposit(_unwrap(buffers, inputs, copy=True), made)
+
+    def collect(_: Any, results: Sequence[Any], own: Any, tickets: Any) -> None:
+        made = gathering.collect(int(np.asarray(own)), np.asarray(tickets))
+        for result, array in zip(results, made, strict=True):
+            np.asarray(result)[...] = array
+
+    ticket = _host_call(deposit, _TICKET, *arrays)
+    return _host_call(collect, _carriers(outputs), ticket, lax.all_gather(ticket, kernel.mesh.names))
+
+
+def _host_call(function: Any, shapes: Any, *arrays: Any) -> Any:
+    return buffer_callback(function, shapes, has_side_effect=True)(*arrays)
 
 
 def _carrier(dtype: np.dtype) -> np.dtype:
@@ -26,39 +96,12 @@ def _carrier(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if is_float(dtype) else np.int8)
 
 
-def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Run) -> Any:
-    inputs, outputs = [*map(avals.array_type, ctx.avals_in)], [*map(avals.array_type, ctx.avals_out)]
-    numbered = kernel.mesh.size > 1
+def _carriers(types: Sequence[ArrayType]) -> list[Any]:
+    return [jax.ShapeDtypeStruct(type.shape, _carrier(type.dtype)) for type in types]
 
-    def on_host(_: Any, results: Sequence[Any], *buffers: Any) -> None:
-        arrays, carriers = [*map(np.asarray, buffers)], [*map(np.asarray, results)]
-        number = int(arrays.pop()) if numbered else 0
-        given = [array.astype(type.dtype, copy=False) for array, type in zip(arrays, inputs, strict=True)]
-        made = [
-            carrier if carrier.dtype == type.dtype else np.empty(type.shape, type.dtype)
-            for carrier, type in zip(carriers, outputs, strict=True)
-        ]
-        run({number: (given, made)})
-        for carrier, array in zip(carriers, made, strict=True):
-            if carrier is not array:
-                carrier[...] = array
 
-    def call(*arrays: Any) -> list[Any]:
-        shapes = [jax.ShapeDtypeStruct(type.shape, _carrier(type.dtype)) for type in outputs]
-        carried = [array.astype(_carrier(array.dtype)) for array in arrays]
-        if numbered:
-            carried.append(jnp.int32(lax.axis_index(kernel.mesh.names)))
-        results = buffer_callback(on_host, shapes, has_side_effect=True)(*carried)
-        return [result.astype(type.dtype) for result, type in zip(results, outputs, strict=True)]
-
-    physical = ctx.replace(
-        avals_in=_plain(inputs), avals_out=_plain(outputs), tokens_in=mlir.TokenSet(), tokens_out=None
-    )
-    with (
-        jax._src.config._check_vma(False),
-        core.extend_axis_env_nd(zip(kernel.mesh.names, kernel.mesh.shape, strict=True)),
-    ):
-        return mlir.lower_fun(call)(physical, *operands)
+def _unwrap(buffers: Sequence[Any], types: Sequence[ArrayType], copy: bool) -> list[np.ndarray]:
+    return [np.asarray(buffer).astype(type.dtype, copy=copy) for buffer, type in zip(buffers, types, strict=True)]
 
 
 def _plain(types: Sequence[ArrayType]) -> list[Any]:
