@@ -20,8 +20,16 @@ def start(tmp_path):
 
     def start(script, *words):
         (tmp_path / "script.py").write_text(f"import os, sys\n{script}\n")
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*COMMAND, *words], cwd=tmp_path, env=environment, text=True, **pipes)
+        return subprocess.Popen(
+            [*COMMAND, *words],
+            cwd=tmp_path,
+            env=environment,
+            text=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            # A suite that runs as a background job would otherwise pass on that it ignores Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        )
 
     return start
 

@@ -1,6 +1,7 @@
 """`pallasim.simulate`, as a user of the library meets it."""
 
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -122,11 +123,12 @@ def test_time_limit():
     assert [finding.kind for finding in caught.value.findings] == ["timeout"]
 
 
-def test_no_thread_is_left_behind():
-    before = threading.active_count()
-    with simulate("h100", devices=2):
+def test_no_thread_or_handler_is_left_behind():
+    before = set(threading.enumerate()), signal.getsignal(signal.SIGINT)
+    with simulate("tpu-v4", devices=2):
         assert jax.device_count() == 2
-    assert threading.active_count() == before
+    assert set(threading.enumerate()) <= before[0]
+    assert signal.getsignal(signal.SIGINT) is before[1]
 
 
 @pytest.mark.parametrize(
