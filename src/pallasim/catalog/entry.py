@@ -47,6 +47,7 @@ class Entry:
     device: str = "tpu-v6e"
     devices: int = 1
     patterns: tuple[Pattern, ...] = ()
+    context: tuple[str, ...] = ()
     message: str = ""
     exception: str = ""
     raised_in: str = ""
@@ -58,7 +59,6 @@ class Entry:
     options: Mapping[str, Any] | None = None
     generic: bool = False
     predicted: bool = False
-    untested: str = ""
 
     @property
     def help(self) -> str:
@@ -74,11 +74,12 @@ class Entry:
     @property
     def wordings(self) -> list[str]:
         """The ways in which someone might put this error."""
-        return [self.code, self.title, *self.phrases, *(" ".join(pattern.literals) for pattern in self.patterns)]
+        own_messages = () if self.context else self.patterns
+        return [self.code, self.title, *self.phrases, *(" ".join(pattern.literals) for pattern in own_messages)]
 
     @property
     def reproduced(self) -> bool:
-        return self.raised_by != "chip" and not self.untested
+        return self.raised_by != "chip"
 
     @property
     def status(self) -> str:
@@ -87,9 +88,8 @@ class Entry:
         if self.reproduced:
             versions = f" with JAX {' and '.join(self.jax)}" if self.jax else ""
             return f"{raised} Reproduced{versions}; the fix was run on a simulated {self.device}."
-        reason = self.untested or "that takes a real chip"
         predicted = " pallasim reports the example under this code." if self.predicted else ""
-        return f"{raised} Not reproduced: {reason}.{predicted} The fix was run on a simulated {self.device}."
+        return f"{raised} Not reproduced on a chip.{predicted} The fix was run on a simulated {self.device}."
 
 
 def read_entry(path: Path) -> Entry:

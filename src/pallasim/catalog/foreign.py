@@ -47,6 +47,7 @@ class ForeignRecord:
     """One record, with as much of an entry's interface as searching needs."""
 
     generic = False
+    context = ()
 
     def __init__(self, fields: Any, path: Path) -> None:
         _validate(fields)

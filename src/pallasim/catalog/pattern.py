@@ -75,7 +75,7 @@ class Pattern:
         if self._pieces[-1][0] < len(self._names):
             rest = passage.between(ends[-1], ends[-1] + LONGEST_VALUE).strip()
             values[self._names[-1]] = re.split(r"\n|\.\s|\.$", rest, maxsplit=1)[0]
-        tidied = {name: " ".join(value.split()).strip("`'\"") for name, value in values.items()}
+        tidied = {name: " ".join(value.split()).removesuffix(" >").strip("`'\"") for name, value in values.items()}
         return Hit(starts[0], ends[-1], self.weight, {name: value for name, value in tidied.items() if name and value})
 
     def _place(self, text: str) -> list[int] | None:

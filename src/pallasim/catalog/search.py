@@ -38,9 +38,9 @@ class Match:
         return self.entry.help
 
 
-def match(text: str) -> Entry | None:
-    """The entry whose pattern matches an error's text best. Never a guess."""
-    hits = _by_pattern(Passage(text), entries())
+def match(text: str, traceback: str = "") -> Entry | None:
+    """The entry whose pattern matches an error's text best; never a guess. `traceback` only tells where it arose."""
+    hits = _by_pattern(Passage(text), _plausible(entries(), text + traceback))
     return next((entry for entry, _ in hits if isinstance(entry, Entry)), None)
 
 
@@ -56,8 +56,9 @@ def explain(text: str | TextIO, records: Sequence[ForeignRecord] = ()) -> list[M
                 return named
             phrases.append(passage.text)
         phrases.extend(paste.error_lines(passage.text))
+        plausible = _plausible(candidates, passage.text)
         cited = [Match(by_code[code], "code") for code in _CITED_CODE.findall(passage.text) if code in by_code]
-        matched = [Match(entry, "pattern", hit.values) for entry, hit in _by_pattern(passage, candidates)]
+        matched = [Match(entry, "pattern", hit.values) for entry, hit in _by_pattern(passage, plausible)]
         for new in cited + matched:
             found.setdefault(id(new.entry), new).values.update(found[id(new.entry)].values or new.values)
     ranked = sorted(found.values(), key=lambda m: (m.entry.generic, isinstance(m.entry, ForeignRecord), m.by))
@@ -78,18 +79,21 @@ def _named(text: str, candidates: Sequence[Candidate]) -> list[Match]:
     return [Match(entry, "code") for entry in exact + aliased] if name else []
 
 
+def _plausible(candidates: Sequence[Candidate], text: str) -> list[Candidate]:
+    """Some messages are Python's own, and concern Pallas only if the text around them says so."""
+    return [entry for entry in candidates if not entry.context or any(word in text for word in entry.context)]
+
+
 def _by_pattern(passage: Passage, candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Hit]]:
     """The most specific first. Of our entries that match the same words, only the most specific is given."""
-    hits = []
-    for entry in candidates:
-        if own := [hit for pattern in entry.patterns if (hit := pattern.search(passage))]:
-            hits.append((entry, max(own, key=lambda hit: hit.weight)))
+    hits = [(entry, hit) for entry in candidates for pattern in entry.patterns if (hit := pattern.search(passage))]
     taken: list[Hit] = []
     for entry, hit in sorted(hits, key=lambda pair: (pair[0].generic, -pair[1].weight)):
         if isinstance(entry, Entry):
-            if any(hit.start < other.end and other.start < hit.end for other in taken):
-                continue
+            covered = any(hit.start < other.end and other.start < hit.end for other in taken)
             taken.append(hit)
+            if covered:
+                continue
         yield entry, hit
 
 
