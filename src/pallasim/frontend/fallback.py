@@ -38,11 +38,10 @@ class Evaluator:
     @cached_property
     def compiled(self) -> Any:
         """Compiling inside a launch would hold up XLA's threads, so the hook asks for this beforehand."""
-        placement = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
         types = [*map(avals.array_type, self._types)]
         with _outside_any_mesh():
-            shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=placement) for each in types]
-            return jax.jit(self._evaluate, out_shardings=placement).lower(*shapes).compile()
+            shapes = [jax.ShapeDtypeStruct(each.shape, each.dtype) for each in types]
+            return jax.jit(self._evaluate).lower(*shapes).compile()
 
     def __call__(self, *arrays: Any) -> Sequence[np.ndarray]:
         return [np.asarray(result) for result in self.compiled(*arrays)]

@@ -16,21 +16,21 @@ from pallasim.chips import Chip
 from pallasim.findings import Finding, Location, UsageError
 from pallasim.frontend import fallback, legality
 from pallasim.frontend.callback import lower_to_callback
-from pallasim.frontend.launches import Launch, translate
+from pallasim.frontend.devices.patches import Patches
+from pallasim.frontend.dispatch import make_launches_synchronous
+from pallasim.frontend.launches import Launch, target_module, translate
+from pallasim.frontend.manual_types import replicated_axes
 from pallasim.frontend.source_lines import definition_of, site_of
 from pallasim.ir import DeviceMesh, Kernel
 
 _PRIMITIVES = (pallas_call_p, mpmd_map_p)
-_FIRST_USE_IMPORTS = {
-    "tpu": ("jax._src.pallas.mosaic.pallas_call_registration", "pallasim.frontend.tpu_launches"),
-    "gpu": ("jax._src.pallas.mosaic_gpu.pallas_call_registration", "pallasim.frontend.gpu"),
-}
+_REAL_LOWERINGS = {"tpu": "mosaic", "gpu": "mosaic_gpu"}
 
 
 class Simulator(Protocol):
     chip: Chip
 
-    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
+    def refuse(self, kernel: Kernel, finding: Finding, error: Exception) -> NoReturn:
         """JAX's lowering refused the kernel."""
 
     def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Any:
@@ -44,30 +44,27 @@ _active: list[Simulator] = []
 
 @contextmanager
 def intercept(simulator: Simulator) -> Iterator[None]:
-    for module in _FIRST_USE_IMPORTS[simulator.chip.platform]:
-        importlib.import_module(module)
-    if not _active:
-        for primitive in _PRIMITIVES:
-            mlir.register_lowering(primitive, partial(_lower, primitive), platform="cpu")
-    _active.append(simulator)
-    try:
+    # Imported here, so that the first launch does not take the blame for them.
+    importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
+    target_module(simulator.chip)
+    with Patches() as patches:
+        if not _active:
+            make_launches_synchronous(patches)
+            for primitive in _PRIMITIVES:
+                mlir.register_lowering(primitive, partial(_lower, primitive), platform="cpu")
+                patches.callback(mlir._platform_specific_lowerings["cpu"].pop, primitive)
+        _active.append(simulator)
+        patches.callback(_active.remove, simulator)
         yield
-    finally:
-        try:
-            jax.effects_barrier()
-        finally:
-            _active.remove(simulator)
-            if not _active:
-                for primitive in _PRIMITIVES:
-                    del mlir._platform_specific_lowerings["cpu"][primitive]
 
 
 def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[Any]:
     simulator = _active[-1]
     launch = _describe(primitive, ctx, params, simulator.chip)
     if error := legality.refusal(launch, primitive, ctx, operands):
-        simulator.refuse(_translate_if_possible(launch), legality.refusal_finding(launch, error), error)
+        simulator.refuse(translate(launch), legality.refusal_finding(launch, error), error)
     kernel = translate(launch)
+    kernel.replicated = replicated_axes(ctx.avals_out, kernel.mesh)
     prepared = simulator.prepare(kernel, jax.errors.JaxRuntimeError)
     for op in kernel.walk():
         if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
@@ -77,18 +74,10 @@ def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[
     return lower_to_callback(ctx, operands, kernel, partial(_run, prepared, simulator.chip))
 
 
-def _translate_if_possible(launch: Launch) -> Kernel | None:
-    """A kernel that JAX refuses can break the translation's assumptions too."""
-    try:
-        return translate(launch)
-    except Exception:
-        return None
-
-
 def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> Launch:
     axes, mesh = ctx.module_context.axis_context, DeviceMesh()
     if isinstance(axes, sharding_impls.SPMDAxisContext):
-        names = tuple(name for name in axes.mesh.axis_names if name in axes.manual_axes)
+        names = tuple(name for name in axes.mesh.axis_names if name in {*axes.manual_axes, *axes.mesh.manual_axes})
         mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
     jaxpr = params.get("jaxpr") or params["jaxprs"][0]
     site = site_of(ctx.traceback) or definition_of(jaxpr) or Location("<unknown>", 0)

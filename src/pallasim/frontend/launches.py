@@ -1,14 +1,16 @@
 """What is known of a launch when JAX lowers it, and its translation to a kernel."""
 
 import dataclasses
+import importlib
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from pallasim.chips import Chip
 from pallasim.findings import Location
-from pallasim.frontend import primitives  # noqa: F401  (registers the rules)
-from pallasim.frontend.translator import opened
-from pallasim.ir import DeviceMesh, Kernel
+from pallasim.frontend import avals, primitives  # noqa: F401  (importing `primitives` registers the rules)
+from pallasim.frontend.translator import Unsupported, opened
+from pallasim.ir import INDEX, Allocation, Builder, DeviceMesh, Kernel, Program, RefType, Value
 from pallasim.ir.simplify import simplify
 from pallasim.ir.verifier import verify
 
@@ -38,15 +40,34 @@ class Launch:
 
 
 def translate(launch: Launch) -> Kernel:
-    if launch.chip.platform == "gpu":
-        from pallasim.frontend.gpu import translate_launch
-    else:
-        from pallasim.frontend.tpu_launches import translate_launch
-    kernel = translate_launch(launch)
+    """Never fails: a launch that cannot be translated stops with an `unsupported` finding when it runs."""
+    try:
+        kernel = _translate_for_target(launch)
+    except Exception as error:
+        kernel = _unsupported_kernel(launch, Unsupported.from_error(error))
+    for position, allocation in enumerate(dict.fromkeys([*kernel.inputs, *kernel.outputs, *kernel.uses])):
+        allocation.name = allocation.name or f"ref {position}"
+    return kernel
+
+
+def _translate_for_target(launch: Launch) -> Kernel:
+    kernel: Kernel = target_module(launch.chip).translate_launch(launch)
     for program in kernel.programs:
         simplify(program.body)
     verify(kernel)
-    allocations = [*kernel.inputs, *kernel.outputs, *kernel.uses]
-    for position, allocation in enumerate(dict.fromkeys(allocations)):
-        allocation.name = allocation.name or f"ref {position}"
     return kernel
+
+
+def target_module(chip: Chip) -> ModuleType:
+    return importlib.import_module(f"pallasim.frontend.{'gpu' if chip.platform == 'gpu' else 'tpu_launches'}")
+
+
+def _unsupported_kernel(launch: Launch, gap: Unsupported) -> Kernel:
+    """One TensorCore serves to report the gap and to fill the outputs, whatever the chip."""
+    arrays = [*map(avals.array_type, [*launch.inputs, *launch.outputs])]
+    operands = [Allocation("", RefType(each.shape, each.dtype, "hbm"), launch.site) for each in arrays]
+    builder = Builder(launch.site)
+    builder.block.arguments = [Value(INDEX), Value(INDEX), *(Value(each.type) for each in operands)]
+    builder.emit("unsupported", what=gap.what, help=gap.help)
+    inputs, outputs = operands[: len(launch.inputs)], operands[len(launch.inputs) :]
+    return Kernel(launch.name, launch.site, "tpu", inputs, outputs, {}, [Program("tensorcore", (1,), builder.block)])

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jax._src import core, state
+from jax._src.interpreters import partial_eval
 from jax._src.pallas import core as pallas_core
 
 from pallasim.frontend import avals
@@ -73,9 +74,9 @@ def _pipelined(launch: Launch) -> Kernel:
     ]
     _, refs = _start(tr, 1, operands)
     dynamic = iter(refs)
-    bounds = [constant(size) if isinstance(size, int) else tr.load(next(dynamic)) for size in grid.grid]
+    bounds = [constant(size) if isinstance(size, int) else tr.reshape(tr.load(next(dynamic)), ()) for size in grid.grid]
     sources = [
-        _window(tr, refs[position], tr.allocation(name, var.aval), mapping, position >= len(launch.inputs), grid.grid)
+        _window(tr, refs[position], tr.allocation(name, var.aval), mapping, position >= len(launch.inputs), bounds)
         for position, (name, var, mapping) in enumerate(zip(names, jaxpr.invars, mappings, strict=False), bounds_count)
     ]
     scratch = [*map(tr.alloc, allocations_of(tr, jaxpr, len(mappings)))]
@@ -102,7 +103,9 @@ def _is_parallel(semantics: Any) -> bool:
     return getattr(semantics, "value", semantics) != "arbitrary"
 
 
-def _window(tr: TpuTranslator, array: Value, block: Allocation, mapping: Any, is_output: bool, grid: Any) -> Value:
+def _window(
+    tr: TpuTranslator, array: Value, block: Allocation, mapping: Any, is_output: bool, bounds: list[Value]
+) -> Value:
     """An operand in HBM is handed to the kernel as it is. Any other, prefetched scalars included, gets a window."""
     if block.type.space in ("hbm", "semaphore"):
         return array
@@ -118,10 +121,17 @@ def _window(tr: TpuTranslator, array: Value, block: Allocation, mapping: Any, is
         squeezed=tuple(isinstance(each, pallas_core.Squeezed) for each in dimensions),
         reloads=bool(mode) and mode.revisit == pallas_core.RevisitMode.ANY,
     )
-    if mapping and grid and not mapping.has_trivial_window():
+    if mapping and _moves(mapping, bounds):
         block.copies = mode.buffer_count if mode and isinstance(mode.buffer_count, int) else 2
     block.site = (mapping and definition_of(opened(mapping.index_map_jaxpr)[0])) or tr.site
     return tr.value("output_window" if is_output else "input_window", [array], HandleType("window"), allocation=block)
+
+
+def _moves(mapping: Any, bounds: list[Value]) -> bool:
+    """The compiler keeps a single copy of a block whose index uses no axis with more than one step."""
+    jaxpr, _ = opened(mapping.index_map_jaxpr)
+    _, used = partial_eval.dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))
+    return any(flag and bound.constant != 1 for flag, bound in zip(used, bounds, strict=False))
 
 
 def _block(tr: TpuTranslator, source: Value, mapping: Any, arguments: list[Value]) -> Value:

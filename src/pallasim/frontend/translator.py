@@ -1,5 +1,6 @@
 """Walks a jaxpr and emits its IR, one rule a primitive."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,6 +37,14 @@ class Unsupported(Exception):
     def __init__(self, what: str, help: str = "") -> None:
         self.what = what
         self.help = help
+
+    @staticmethod
+    def from_error(error: Exception) -> "Unsupported":
+        if isinstance(error, Unsupported):
+            return error
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {error} ({frame.name}, line {frame.lineno})"
+        return Unsupported("this, because of a fault of its own", f"please report {cause}")
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -95,7 +104,8 @@ class Translator(Builder):
     def _equation(self, eqn: Any, operands: list[Value]) -> Sequence[Value]:
         try:
             results = (self.rule_for(eqn.primitive) or Translator.evaluate_with_xla)(self, eqn, *operands)
-        except Unsupported as gap:
+        except Exception as error:
+            gap = Unsupported.from_error(error)
             types = [self.type_of(var.aval) for var in eqn.outvars]
             return self.emit("unsupported", [], types, what=gap.what, help=gap.help)
         return [results] if isinstance(results, Value) else results or []

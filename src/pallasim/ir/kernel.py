@@ -54,6 +54,8 @@ class Kernel:
     programs: list[Program]
     mesh: DeviceMesh = DeviceMesh()
     options: dict[str, Any] = field(default_factory=dict)  # the compiler parameters
+    # By output: the axes of the mesh along which its type says that it is the same on every device.
+    replicated: dict[int, tuple[Any, ...]] = field(default_factory=dict)
 
     def walk(self) -> Iterator[Op]:
         for program in self.programs:

@@ -28,9 +28,11 @@ def pattern(dtype: np.dtype, variant: int) -> Any:
         return np.array((np.nan, 0, large, -large)[variant]).astype(dtype)[()]
     if dtype == np.bool_:
         return np.bool_(variant % 2 == 0)
-    # Negative first, so that a loop bounded by garbage is empty rather than endless. Odd, so that it shows in low bits.
-    large = (1 << min(30, ml_dtypes.iinfo(dtype).bits - 2)) + 1
-    return np.array((-large, 0, large, -1)[variant]).astype(dtype)[()]
+    # The least first, as Pallas poisons buffers, and so that a loop bounded by garbage is empty rather than endless.
+    limits = ml_dtypes.iinfo(dtype)
+    return np.array(
+        (limits.min or limits.max, 0, (1 << min(30, limits.bits - 2)) + 1, -1 if limits.min else 1)[variant]
+    ).astype(dtype)[()]
 
 
 @dataclass(frozen=True)
