@@ -11,11 +11,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-# Shares, by weight, of (the text that a wording must explain, the wording that the text must repeat).
-_HALF_REMEMBERED = (0.8, 0.3)
-_REWORDED = (0.55, 0.8)
-# A single word is no evidence, and neither are a few that many entries use.
-_FEWEST_WORDS = 2
+# Two ways to be close: (words in common, share of the text's weight that they are, share of the wording's).
+_HALF_REMEMBERED = (2, 0.8, 0.3)
+_REWORDED = (4, 0.55, 0.8)
+# A few words that many entries use are no evidence. The unit is the weight of a word that one entry uses.
 _LEAST_EVIDENCE = 1.1
 
 _FILLER = frozenset(
@@ -62,8 +61,11 @@ class Index:
 
     def _score(self, asked: set[str], wording: set[str]) -> float:
         shared = asked & wording
-        if len(shared) < _FEWEST_WORDS or (evidence := self._weight(shared)) < _LEAST_EVIDENCE:
+        if (evidence := self._weight(shared)) < _LEAST_EVIDENCE:
             return 0
         explained, repeated = evidence / self._weight(asked), evidence / self._weight(wording)
-        close = any(explained >= text and repeated >= own for text, own in (_HALF_REMEMBERED, _REWORDED))
+        close = any(
+            len(shared) >= count and explained >= text and repeated >= own
+            for count, text, own in (_HALF_REMEMBERED, _REWORDED)
+        )
         return (2 * explained + repeated) / 3 if close else 0

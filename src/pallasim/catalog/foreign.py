@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -75,6 +76,11 @@ def _validate(fields: Any) -> None:
     for key in _TEXTS:
         if not isinstance(fields.get(key), str | None):
             raise ValueError(f'"{key}" must be a string')
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            re.compile(fields.get("messagePattern") or "")  # only parsed here, never run
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f'"messagePattern" is not a regular expression: {error}') from error
     solutions = fields.get("solutions") or []
     if not isinstance(solutions, list) or not all(isinstance(solution, str) for solution in solutions):
         raise ValueError('"solutions" must be a list of strings')

@@ -22,6 +22,7 @@ _PREFIXES = (
     r"\[(?=[^\]\n]{0,80}(?:[A-Za-z]{2}|\d\d:\d\d:))[^\]\n]{1,120}\]:?",  # [rank0]: and [core.py:12], not [8, 128]
     r"\([^()\n]{0,80}pid=[^()\n]{1,60}\)",  # Ray and vLLM workers
     r"[\w.-]{1,60} {1,20}\|(?= )",  # Docker Compose
+    r"- [\w.]{1,80} -(?= )|[\w/]{1,80}\.py:\d{1,6}[]:]",  # a logger's name or line
     r"std(?:err|out) [FP](?= )",  # Kubernetes
     r"[E>|#-](?= )|>",  # pytest, quotes, comments
 )

@@ -60,7 +60,10 @@ class Pattern:
     @property
     def regex(self) -> str:
         """The same pattern as a regular expression, for other tools."""
-        return "(.+?)".join(re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", literal) for literal in self.literals)
+        literals = [re.sub(r"[\\^$.*+?()[\]{}|]", r"\\\g<0>", text).replace(" ", r"\s+") for text in self.literals]
+        holes = ["(.+?)" if name else r"[\s\S]*?" for name in self._names]
+        regex = "".join(literal + hole for literal, hole in zip(literals, [*holes, ""], strict=True))
+        return regex.removesuffix("?)") + ")" if regex.endswith("(.+?)") else regex
 
     def search(self, passage: Passage) -> Hit | None:
         if self._anchor not in passage.squeezed or not (starts := self._place(passage.squeezed)):
