@@ -96,9 +96,9 @@ import jax, programs, pytest
 def test_unmarked():
     assert jax.default_backend() == "cpu"
 
-@pytest.mark.pallasim("h100", devices=4)
+@pytest.mark.pallasim("tpu-v4", devices=4)
 def test_device():
-    assert (jax.default_backend(), jax.device_count()) == ("gpu", 4)
+    assert (jax.devices()[0].device_kind, jax.device_count()) == ("TPU v4", 4)
 
 @pytest.mark.pallasim(expect="data-race")
 def test_no_device_to_expect_it_on():

@@ -27,8 +27,6 @@ def start(tmp_path):
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            # A suite that runs as a background job would otherwise pass on that it ignores Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     return start
@@ -102,7 +100,10 @@ print(jax.numpy.ones(1).dtype, jax.device_count(), jax.default_backend())
     assert run(script)[:2] == (0, "float64 4 tpu\n")
 
 
-def test_ctrl_c_stops_a_running_launch(start):
+def test_ctrl_c_stops_a_running_launch(start, request):
+    # A suite that runs as a background job ignores Ctrl-C, and its children would inherit that.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     script = """
 import programs, threading
 programs.clean()

@@ -12,7 +12,7 @@ import programs
 import pytest
 
 import pallasim
-from pallasim import KernelError, UsageError, simulate
+from pallasim import KernelError, UsageError, errors, simulate
 
 
 def codes(findings):
@@ -98,6 +98,14 @@ def test_a_refusal_is_also_jaxs_error_and_may_be_caught():
     assert finding.kind == "illegal" and finding.code != "lowering-refused"
     assert f"pallasim explain {finding.code}" in str(caught.value)
     assert run.findings == []
+
+
+@pytest.mark.parametrize("refusal", [KeyError("no rule"), jax.errors.JaxRuntimeError("no room"), AssertionError()])
+def test_any_exception_can_be_a_refusal(refusal):
+    with pytest.raises(type(refusal)) as caught:
+        errors.raise_refusal([pallasim.Finding("illegal", "lowering-refused", "refused")], refusal)
+    assert isinstance(caught.value, KernelError)
+    assert str(caught.value).startswith(f"{refusal}\n\nerror[")
 
 
 def test_nested_runs_keep_their_own_findings():

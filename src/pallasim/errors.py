@@ -1,6 +1,7 @@
 """Turns findings into the exceptions that users see, and adds the catalogue's fixes to JAX's own."""
 
 import functools
+import traceback
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
@@ -29,14 +30,18 @@ def add_known_fix(error: BaseException) -> None:
     """Notes the catalogue's fix on an error that JAX raised."""
     if isinstance(error, KernelError | UsageError) or not isinstance(error, Exception):
         return
-    if entry := catalog.match(f"{type(error).__name__}: {error}"):
+    if entry := _entry_for(error):
         note = f"pallasim: {terminal.help_text(entry.help, entry.code)}"
         if note not in getattr(error, "__notes__", ()):
             error.add_note(note)
 
 
+def _entry_for(error: Exception) -> catalog.Entry | None:
+    return catalog.match(f"{type(error).__name__}: {error}", "".join(traceback.format_tb(error.__traceback__)))
+
+
 def _identified(finding: Finding, refusal: Exception) -> Finding:
-    entry = catalog.match(f"{type(refusal).__name__}: {refusal}") if finding.code == "lowering-refused" else None
+    entry = _entry_for(refusal) if finding.code == "lowering-refused" else None
     return replace(finding, code=entry.code, help=entry.help) if entry else finding
 
 

@@ -78,6 +78,6 @@ def _value(config: pytest.Config, name: str) -> Any:
     try:
         value = config.getini(name)
         number = _NUMBERS.get(name.removeprefix("pallasim_"))
-        return None if value in (None, "") else number[0](value) if number else value
+        return None if value in (None, "", []) else number[0](value) if number else value
     except (TypeError, ValueError) as error:
         raise UsageError(f"bad setting {name}: {error}") from error
