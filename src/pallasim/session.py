@@ -32,7 +32,6 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
-        self._catch_up()
         return [finding for finding in self._simulation.findings if not _silenced(finding)]
 
     @property
@@ -44,24 +43,16 @@ class Run:
     @property
     def launch_count(self) -> int:
         """Launches simulated, with those of simulations nested in this one."""
-        self._catch_up()
         return self._simulation.launch_count + self._nested_launches
 
     @property
     def unwritten_outputs(self) -> int:
         """Launches that left part of an output unwritten, or only passed garbage through to it."""
-        self._catch_up()
         return self._simulation.unwritten_outputs
 
     def cancel(self) -> None:
         """Asks a running launch to stop. Any thread may call this."""
         self._simulation.cancel()
-
-    def _catch_up(self) -> None:
-        if self in _open_runs:
-            import jax
-
-            jax.effects_barrier()
 
 
 _open_runs: list[Run] = []
@@ -138,8 +129,6 @@ def observe(settings: Settings, counts_in_outer: bool = True) -> Iterator[Run]:
     simulation = Simulation(chip, options)
     simulation.raise_refusal = errors.raise_refusal
     run = Run(simulation)
-    if _open_runs:
-        _open_runs[-1]._catch_up()  # a launch reports to the simulation that is current when it runs
     _open_runs.append(run)
     try:
         with on_interrupt(_cancel_launches), devices.impersonate(chip, settings.devices), intercept(simulation):
