@@ -3,11 +3,13 @@
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet
 from pallasim.ir import Kernel
-from pallasim.rules import capacity
+from pallasim.rules import capacity, sparsecore_accesses, sparsecore_capacity
 
-_RULES = (capacity.check,)
+_RULES = (capacity.check, sparsecore_capacity.check)
+_MIRRORS = (sparsecore_accesses.check,)
 
 
 def check_kernel(kernel: Kernel, chip: Chip, refused: bool = False) -> list[Finding]:
     """Rules that mirror JAX's lowering speak only when it has `refused` the kernel."""
-    return list(FindingSet(finding for rule in _RULES for finding in rule(kernel, chip)))
+    rules = (*_MIRRORS, *_RULES) if refused else _RULES
+    return list(FindingSet(finding for rule in rules for finding in rule(kernel, chip)))

@@ -1,1 +1,0 @@
-"""The primitives of `jax.experimental.pallas.tpu_sc`."""

@@ -1,0 +1,39 @@
+"""Writes that repeat each other.
+
+A SparseCore kernel that does not split its work along an axis of its mesh runs in full on every core of that axis,
+as the examples in JAX's SparseCore guide do. The cores then send the same bytes to the same place from the same line,
+and every order gives the same result.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pallasim.dtypes import raw_bits
+from pallasim.machine.shadow import WRITE, Access, Shadow
+from pallasim.machine.steps import Mask
+from pallasim.machine.views import View
+
+# Unlike a write, it is not ordered after what it overwrites, so it must not take that write's place in the shadow.
+REWRITE = "rewrites"
+
+
+def changed_part(view: View, value: Any) -> View | None:
+    """The elements to which writing `value` would give other bits, if there are any."""
+    changed = raw_bits(view.read()) != raw_bits(np.asarray(value, view.dtype))
+    return view.derive(Mask(changed)) if changed.any() else None
+
+
+def without_replicas(shadow: Shadow, write: Access, value: Any, conflicts: list[Access]) -> list[Access]:
+    """Drops the writes that other threads made at the same line and that `write` only repeats."""
+    replicas = {
+        other
+        for other in conflicts
+        if other.kind in (WRITE, REWRITE) and other.site == write.site and other.thread is not write.thread
+    }
+    if not replicas:
+        return conflicts
+    write.kind = REWRITE
+    if changed := changed_part(write.view, value):
+        replicas.difference_update(shadow.conflicts(changed, WRITE, write.thread.clock))
+    return [other for other in conflicts if other not in replicas]

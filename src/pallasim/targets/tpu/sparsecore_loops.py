@@ -1,0 +1,78 @@
+"""Checks that the iterations of a `parallel_loop` are independent, where that could not be proved beforehand."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.replicas import changed_part
+from pallasim.machine.shadow import READ, WRITE
+from pallasim.machine.views import View
+from pallasim.targets.tpu.cores import Core
+
+
+class Claims:
+    """Who first read, wrote and updated each element during one run of one loop.
+
+    Iterations run in order, so an element that any earlier iteration has touched was first touched by an earlier one.
+    A table holds `iteration * len(lines) + number`, less a constant that makes it negative, or zero for nobody.
+    """
+
+    _ORIGIN = 1 << 62
+
+    def __init__(self, core: Core, site: Location, lines: tuple[Location, ...]) -> None:
+        self._site = site
+        self._lines = lines
+        self._tables: dict[Buffer, dict[str, np.ndarray]] = {}
+        self._reported: set[int] = set()
+
+    def claim(self, core: Core, iteration: int, index: int, view: View, value: Any, kind: str, number: int) -> None:
+        tables = self._tables.setdefault(view.buffer, {})
+        start = iteration * len(self._lines) - self._ORIGIN
+        for other, table in tables.items():
+            if (other != kind or kind == WRITE) and number not in self._reported:
+                first = _first(view, table)
+                if first < start and other == kind and value is not None:
+                    # Iterations may leave the same bytes in one place, as when they set a flag.
+                    changed = changed_part(view, value)
+                    first = _first(changed, table) if changed else 0
+                if first < start:
+                    self._reported.add(number)
+                    core.machine.report(self._dependence(index, view, kind, number, other, first, iteration), core)
+        if kind not in tables:
+            tables[kind] = np.zeros(view.buffer.array.shape, np.int64)
+        table, where = view.locate(tables[kind])
+        table[where] = np.minimum(table[where], start + number)
+
+    def _dependence(
+        self, index: int, view: View, kind: str, number: int, other: str, first: int, iteration: int
+    ) -> Finding:
+        earlier, line = divmod(first + self._ORIGIN, len(self._lines))
+        gap = iteration - earlier
+        who = "the iteration before" if gap == 1 else f"an iteration {gap} before"
+        action = "is read by one and written by another" if READ in (kind, other) else "is written by two of them"
+        return Finding(
+            kind="data-race",
+            code="parallel-loop-dependence",
+            message=f"the iterations of a `parallel_loop` are not independent: `{view.buffer.name}` {action}",
+            locations=(
+                self._lines[number].labelled(f"at index {index}, {kind} {view}"),
+                self._lines[line].labelled(f"{who} {other} some of the same elements"),
+                self._site.labelled("the compiler may overlap and reorder these iterations"),
+            ),
+            help="use `pl.loop`, pass the value through `carry=`, or give each iteration its own elements",
+        )
+
+
+def _first(view: View, table: np.ndarray) -> int:
+    table, where = view.locate(table)
+    return int(table[where].min(initial=0))
+
+
+def _claim(core: Core, site: Location, claims: Claims, *operands: Any, **attributes: Any) -> None:
+    claims.claim(core, *operands, **attributes)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"claims": Claims, "claim": _claim}
