@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pallasim.dtypes import is_float, raw_bits
-from pallasim.findings import Finding, Location, Severity
+from pallasim.findings import Finding, Location
 from pallasim.launch.runs import Outcome, Runner, outputs_of
 from pallasim.machine.garbage import VARIANTS, Diverged, Garbage, GarbageRead, pattern
 from pallasim.machine.machine import Machine
@@ -16,8 +16,8 @@ class _Effect:
     """What changed with the garbage."""
 
     what: str
-    severity: Severity
     site: Location | None = None  # of the branch or address
+    only_passed: bool = False  # whether the garbage just turned up in an output, unchanged
 
 
 def examine(runner: Runner, first: Machine) -> Outcome:
@@ -25,23 +25,29 @@ def examine(runner: Runner, first: Machine) -> Outcome:
     reads = first.garbage.reads
     if not reads or first.stop:
         return outcome
-    effect, changed = _vary(runner, first, only=None)
-    outcome.left_unwritten |= changed
+    effect = _vary(runner, first, only=None)
+    outcome.left_unwritten |= effect is not None
     effects = dict.fromkeys(reads, effect)
-    if len(reads) > 1 and (effect or (changed and any(read.out_of_range for read in reads.values()))):
-        each = {site: _vary(runner, first, only=site)[0] for site in reads}
+    if len(reads) > 1 and any(_matters(read, effect) for read in reads.values()):
+        each = {site: _vary(runner, first, only=site) for site in reads}
+        # Reads can also matter only together.
         effects = each if any(each.values()) else effects
     if effect and effect.site:
         # What went wrong after garbage took control is a consequence, and differs from run to run.
         del outcome.findings[first.findings_before_garbage :]
-    outcome.findings += [
-        _finding(site, read, effects[site]) for site, read in reads.items() if effects[site] or read.out_of_range
-    ]
+    for site, read in reads.items():
+        if read.out_of_range or _matters(read, effects[site]):
+            outcome.findings.append(_finding(site, read, effects[site]))
     return outcome
 
 
-def _vary(runner: Runner, first: Machine, only: Location | None) -> tuple[_Effect | None, bool]:
-    """The effect of the garbage read at one site, or at all, and whether any output changed with it."""
+def _matters(read: GarbageRead, effect: _Effect | None) -> bool:
+    """Passing unwritten memory on is how kernels pad an output. Passing on a load out of range is not."""
+    return effect is not None and (read.out_of_range or not effect.only_passed)
+
+
+def _vary(runner: Runner, first: Machine, only: Location | None) -> _Effect | None:
+    """The effect of the garbage read at one site, or at all of them."""
     kernel, originals = runner.executable.kernel, outputs_of(runner.devices)
     spare = runner.spare_operands()
     changed = [np.zeros(output.shape, np.bool_) for output in originals]
@@ -52,20 +58,23 @@ def _vary(runner: Runner, first: Machine, only: Location | None) -> tuple[_Effec
                 replace(first.settings, garbage=Garbage(variant, only, first.garbage), visible=False), spare
             )
         except Diverged as divergence:
-            return _Effect(divergence.role, "error", divergence.site), False
+            return _Effect(divergence.role, divergence.site)
         if machine.stop or not first.finished:
             continue
         for position, (original, output) in enumerate(zip(originals, outputs_of(spare), strict=True)):
             changed[position] |= _differs(original, output)
             passed[position] &= _is_garbage(output, variant)
+    effect = None
     for position, (differs, copied) in enumerate(zip(changed, passed, strict=True)):
         number = position % len(kernel.outputs)
         name = kernel.outputs[number].name
         if (differs & ~copied).any():
-            return _Effect(f"the values of `{name}`", "warning"), True
+            return _Effect(f"the values of `{name}`")
         if number in kernel.aliases.values() and differs.any():
-            return _Effect(f"what overwrites the input that `{name}` aliases", "warning"), True
-    return None, any(differs.any() for differs in changed)
+            return _Effect(f"what overwrites the input that `{name}` aliases")
+        if differs.any():
+            effect = _Effect(f"the values of `{name}`", only_passed=True)
+    return effect
 
 
 def _differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -102,6 +111,6 @@ def _finding(site: Location, read: GarbageRead, effect: _Effect | None) -> Findi
         message=f"memory that was never written, or padding, decides {effect.what}",
         locations=tuple(locations),
         notes=(read.where,),
-        severity=effect.severity,
+        severity="error" if effect.site else "warning",
         help="write the buffer before reading it, or mask the rest with `jnp.where`; multiplying by zero keeps a NaN",
     )

@@ -11,6 +11,7 @@ from pallasim.machine import bounds
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.garbage import GarbageRead
 from pallasim.machine.races import describe, race
+from pallasim.machine.replicas import without_replicas
 from pallasim.machine.shadow import ATOMIC, IN_FLIGHT, READ, WRITE, Access, Shadow
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
@@ -35,7 +36,10 @@ def check(access: Access, value: Any = None) -> None:
     buffer = view.buffer
     shadow = buffer.shadow
     if shadow is not None:
-        for earlier in shadow.conflicts(view, access.kind, thread.clock):
+        conflicts = shadow.conflicts(view, access.kind, thread.clock)
+        if conflicts and thread.may_replicate and access.kind is WRITE and value is not None:
+            conflicts = without_replicas(shadow, access, value, conflicts)
+        for earlier in conflicts:
             if value is None or not _agrees_with_earlier_index(earlier, access, value):
                 thread.machine.report(race(earlier, access))
     if buffer.shared or access.engine:

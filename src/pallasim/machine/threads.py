@@ -25,6 +25,8 @@ class Wait:
 
 
 class Thread:
+    may_replicate = False  # whether it may repeat another thread's write: see replicas.py
+
     def __init__(self, machine: Machine, name: str) -> None:
         self.machine = machine
         self.name = name  # "device 0, core 1"
