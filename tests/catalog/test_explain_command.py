@@ -61,6 +61,7 @@ def test_no_match_exits_1_and_an_unreadable_file_2(tmp_path):
     assert "no entry matches" in result.stderr
     result = pallasim("explain", "--json", "KeyError: 'weights'")
     assert (result.exit_code, json.loads(result.stdout)) == (1, [])
+    assert "standard input is empty" in pallasim("explain", stdin="").stderr
     for path, reason in [(tmp_path / "absent.log", "No such file"), (tmp_path, "Is a directory")]:
         result = pallasim("explain", path)
         assert result.exit_code == 2
@@ -82,8 +83,10 @@ def test_prints_either_program():
 
 
 def test_starts_without_the_heavy_libraries():
-    command = [sys.executable, "-X", "importtime", "-c", "from pallasim.cli import main; main()", "explain", MESSAGE]
-    imported = re.findall(r"\| +(\w+)$", subprocess.run(command, capture_output=True, text=True).stderr, re.MULTILINE)
+    command = [sys.executable, "-X", "importtime", "-m", "pallasim", "explain", "--json", MESSAGE]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.stdout == pallasim("explain", "--json", MESSAGE).stdout
+    imported = re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE)
     assert "pallasim" in imported
     assert not {"jax", "numpy", "rich", "jinja2", "re2"} & set(imported)
 
