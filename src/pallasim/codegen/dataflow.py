@@ -1,7 +1,64 @@
 """What the code generator can leave out, worked out from a program's values."""
 
-from pallasim.codegen.expressions import SHARES_MEMORY
-from pallasim.ir import Allocation, Block, Value
+from collections import Counter
+from collections.abc import Iterable
+
+from pallasim.codegen.elementwise import ROWS
+from pallasim.ir import Allocation, Block, Op, Value
+
+# The result of any other operation may share memory with an operand.
+_MAKE_NEW_ARRAYS = frozenset([*ROWS, "reduce", "dot", "concatenate", "roll"]) - {"select"}
+
+
+def is_folded(op: Op) -> bool:
+    return bool(op.results) and op.results[0].constant is not None
+
+
+def free_values(ops: Iterable[Op]) -> list[Value]:
+    """What the operations and their regions use but do not define, apart from constants."""
+    free: dict[Value, None] = {}
+    defined: set[Value] = set()
+
+    def use(values: Iterable[Value | None]) -> None:
+        for value in values:
+            if value and value.constant is None and value not in defined:
+                free[value] = None
+
+    def visit(ops: Iterable[Op]) -> None:
+        for op in ops:
+            use(op.operands)
+            for region in op.regions:
+                defined.update(region.arguments)
+                visit(region.ops)
+                use(region.results)
+            defined.update(op.results)
+
+    visit(ops)
+    return list(free)
+
+
+def last_uses(block: Block) -> dict[Value, int]:
+    """The position of the last operation that uses each value. The block's results are used after all of them."""
+    last = {
+        value: position
+        for position, op in enumerate(block.ops)
+        for value in (free_values([op]) if op.regions else op.operands)
+    }
+    return last | dict.fromkeys(block.results, len(block.ops))
+
+
+def indexing_without_view(body: Block) -> set[Op]:
+    """The `index` operations that only loads and stores of their own block use."""
+    uses = Counter(operand for op in body.walk() for operand in op.operands)
+    found: set[Op] = set()
+    for block in _blocks(body):
+        accessed = Counter(op.operands[0] for op in block.ops if op.name in ("load", "store"))
+        found.update(op for op in block.ops if op.name == "index" and uses[op.result] == accessed[op.result])
+    return found
+
+
+def _blocks(body: Block) -> list[Block]:
+    return [body, *(region for op in body.walk() for region in op.regions)]
 
 
 def values_from_memory(body: Block) -> set[Value]:
@@ -19,27 +76,29 @@ def values_from_memory(body: Block) -> set[Value]:
                     found.update(op.results)
                     for region in op.regions:
                         found.update(region.arguments[len(region.arguments) - len(op.results) :])
-            elif not (op.signature.removable or op.name == "multiple_of") or not found.isdisjoint(op.operands):
+            elif _reads_memory(op) or not found.isdisjoint(op.operands):
                 found.update(result for result in op.results if not result.type.dtype.hasobject and not result.roots)
     return found
+
+
+def _reads_memory(op: Op) -> bool:
+    return op.name == "undefined" or not (op.signature.removable or op.name == "multiple_of")
 
 
 def loads_without_copy(body: Block, written: frozenset[Allocation]) -> set[Value]:
     """The loaded values that can be views of their buffer, because it cannot change while they are in use."""
     found: set[Value] = set()
-    for block in (body, *(region for op in body.walk() for region in op.regions)):
+    for block in _blocks(body):
         origins: dict[Value, Value] = {}
         fresh: set[Value] = set()  # nothing has been able to write since these were loaded
         for op in block.ops:
             if op.regions:
                 fresh.clear()
-            used = [*op.operands]
-            for region in op.regions:
-                used += [*region.results, *(value for inner in region.walk() for value in inner.operands)]
-                used += [value for inner in region.walk() for nested in inner.regions for value in nested.results]
+            used = free_values([op]) if op.regions else op.operands
             sources = {origins[value] for value in used if value in origins}
-            blocks = op.signature.effect == "effect" and op.name != "store"
-            found -= sources if blocks else sources - fresh
+            # A view keeps its mask or its indices for as long as it lives, and so may whatever waits.
+            keeps = op.signature.effect in ("effect", "view") and op.name != "store"
+            found -= sources if keeps else sources - fresh
             if op.name == "load":
                 found.add(op.result)
                 if not written.isdisjoint(op.operands[0].roots):
@@ -47,7 +106,7 @@ def loads_without_copy(body: Block, written: frozenset[Allocation]) -> set[Value
                     fresh.add(op.result)
             elif op.signature.effect == "effect":
                 fresh.clear()
-            elif sources and (op.name in SHARES_MEMORY or op.name in ("select", "convert")):
+            elif sources and op.name not in _MAKE_NEW_ARRAYS:
                 if len(sources) == 1:
                     origins.update(dict.fromkeys(op.results, *sources))
                 else:

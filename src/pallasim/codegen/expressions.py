@@ -1,6 +1,7 @@
 """The Python expression for each pure operation."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,7 @@ from pallasim.codegen.source import Source, from_numpy, is_python_scalar, wrappe
 from pallasim.dtypes import BOOL, bit_width, is_float
 from pallasim.ir import Op, Value
 
-# Their results can be NumPy views of an operand.
-SHARES_MEMORY = frozenset(["broadcast", "reshape", "transpose", "slice", "bitcast", "reinterpret", "call"])
+_NEUTRAL = {"add": 0, "mul": 1}  # `pl.loop` scales and shifts its counter even by these
 
 
 def expression(source: Source, op: Op) -> str:
@@ -30,6 +30,9 @@ def _elementwise(source: Source, op: Op) -> str:
         return "{1} if {0} else {2}".format(*map(source.name, op.operands))
     if row.python and all(is_python_scalar(operand.type) for operand in op.operands):
         names = [source.name(operand) for operand in op.operands]
+        if op.name in _NEUTRAL and dtype != BOOL and (neutral := f"({_NEUTRAL[op.name]})") in names:
+            names.remove(neutral)
+            return names[0]
         if dtype == BOOL:
             return (row.booleans or row.python).format(*names, width=width)
         text = row.python.format(*names, width=width)
@@ -59,13 +62,11 @@ def _convert_python_scalar(source: Source, op: Op) -> str:
     return f"+{source.name(value)}" if value.type.dtype == BOOL else wrapped(source.name(value), dtype)
 
 
-def _reduce(source: Source, op: Op, _: str) -> str:
+def _reduce(source: Source, op: Op, x: str) -> str:
     dtype = op.result.type.dtype
-    wide = source.object(numerics.working_type(dtype))
-    function = REDUCTIONS[op.attributes["operation"]]
-    return _narrowed(
-        source, f"{function}.reduce({_widened(source, op.operands[0])}, {op.attributes['axes']}, {wide})", dtype
-    )
+    wide, ufunc = numerics.working_type(dtype), REDUCTIONS[op.attributes["operation"]]
+    reduce = partial(ufunc.reduce, axis=op.attributes["axes"], dtype=wide, initial=numerics.identity(ufunc, wide))
+    return _narrowed(source, f"{source.object(reduce)}(numerics.row_major({x}, {source.object(wide)}))", dtype)
 
 
 def _dot(source: Source, op: Op, x: str, y: str) -> str:

@@ -25,7 +25,8 @@ def convert(x: Any, dtype: np.dtype) -> Any:
         x = x.astype(working_type(x.dtype), copy=False)
     if is_float(x.dtype) and is_integer(dtype):
         limits = ml_dtypes.iinfo(dtype)
-        x = np.clip(np.nan_to_num(x.astype(np.float64)), limits.min, limits.max).astype(working_type(dtype))
+        wide, x = working_type(dtype), np.nan_to_num(x.astype(np.float64))
+        x = np.where(x >= float(limits.max), wide.type(limits.max), np.maximum(x, limits.min).astype(wide))
     elif dtype != BOOL and not is_float(x.dtype):
         x = x.astype(working_type(dtype), copy=False)
     return x.astype(dtype, copy=False)
@@ -58,6 +59,12 @@ def shift_right(x: Any, y: Any, width: int, arithmetic: bool) -> Any:
     return (bits >> y.view(kind)).view(x.dtype)
 
 
+def shift_scalar_right(x: int, y: int, width: int) -> int:
+    """Repeats the top bit, also of an unsigned type."""
+    half = 1 << width - 1
+    return ((x + half & 2 * half - 1) - half) >> (y if y >= 0 else width)
+
+
 def leading_zeros(x: Any, width: int) -> Any:
     bits = x.view(unsigned(x.dtype))
     for shift in (1, 2, 4, 8, 16, 32):
@@ -67,6 +74,13 @@ def leading_zeros(x: Any, width: int) -> Any:
 
 def population_count(x: Any, width: int) -> Any:
     return np.bitwise_count(x.view(unsigned(x.dtype)) & (1 << width) - 1).astype(x.dtype)
+
+
+def power(x: Any, y: Any) -> Any:
+    """NumPy takes a square root for a lone exponent of a half, which has no value at minus infinity."""
+    if y.size == 1 and y == 0.5:
+        x = np.where(x == -np.inf, -x, x) + 0
+    return np.power(x, y)
 
 
 def round_away(x: Any) -> Any:
@@ -80,6 +94,21 @@ def sign(x: Any) -> Any:
 
 def reinterpret(x: Any, dtype: np.dtype) -> Any:
     return raw_bits(x).view(dtype)
+
+
+def identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
+    """What a reduction starts from."""
+    if ufunc.identity is not None:
+        return np.array(ufunc.identity).astype(dtype)[()]
+    if dtype == BOOL:
+        return np.bool_(ufunc is np.minimum)
+    low, high = (-np.inf, np.inf) if is_float(dtype) else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(low if ufunc is np.maximum else high)
+
+
+def row_major(x: Any, dtype: np.dtype) -> np.ndarray:
+    """The order in which NumPy and BLAS add floats depends on the layout, which must not show in results."""
+    return np.asarray(x if x.dtype == dtype else convert(x, dtype), order="C")
 
 
 def dot(left: tuple[int, ...], right: tuple[int, ...], dimensions: Any, dtype: np.dtype) -> Callable[[Any, Any], Any]:
@@ -99,8 +128,10 @@ def dot(left: tuple[int, ...], right: tuple[int, ...], dimensions: Any, dtype: n
             wide = working_type(dtype)
         else:  # float64 holds sums of products of 16-bit integers exactly, and BLAS has no integers
             wide = np.dtype(np.float64 if max(x.dtype.itemsize, y.dtype.itemsize) <= 2 else np.int64)
-        x = (x if x.dtype == wide else convert(x, wide)).transpose(left_order).reshape(left_shape)
-        y = (y if y.dtype == wide else convert(y, wide)).transpose(right_order).reshape(right_shape)
+        x, y = row_major(x, wide), row_major(y, wide)
+        if np.may_share_memory(x, y):  # NumPy has another routine for a matrix and its own transpose
+            y = y.copy()
+        x, y = x.transpose(left_order).reshape(left_shape), y.transpose(right_order).reshape(right_shape)
         product = (x @ y).reshape(shape)
         return product if wide == dtype else convert(product if floating else product.astype(np.int64), dtype)
 

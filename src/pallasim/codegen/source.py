@@ -10,6 +10,7 @@ import numpy as np
 from pallasim.codegen import numerics
 from pallasim.dtypes import BOOL, bit_width, is_integer, is_signed
 from pallasim.ir import ArrayType, Type, Value
+from pallasim.machine.access import load, store
 
 
 def is_python_scalar(type: Type) -> bool:
@@ -34,11 +35,27 @@ def from_numpy(expression: str, type: Type) -> str:
 class Source:
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {"np": np, "numerics": numerics}
+        self.namespace: dict[str, Any] = {"np": np, "numerics": numerics, "load": load, "store": store}
         self._names: dict[Value, str] = {}
         self._objects: dict[int, str] = {}
         self._numbers = itertools.count()
         self._indent = ""
+        self._functions: list[str] = []
+
+    @property
+    def depth(self) -> int:
+        return len(self._indent)
+
+    @contextmanager
+    def top_level(self) -> Iterator[None]:
+        """Lines written here stand apart from whatever is being written."""
+        outer, self.lines, self._indent = (self.lines, self._indent), [], ""
+        yield
+        self._functions += self.lines
+        self.lines, self._indent = outer
+
+    def run(self, title: str) -> None:
+        exec(compile("\n".join([*self._functions, *self.lines]), f"<pallasim {title}>", "exec"), self.namespace)
 
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)

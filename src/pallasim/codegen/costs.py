@@ -1,0 +1,90 @@
+"""Rough costs in nanoseconds, for choosing a tier. A wrong estimate costs time and changes no result."""
+
+import math
+from collections.abc import Iterable
+
+from pallasim.codegen import dataflow, numerics
+from pallasim.codegen.native import forms, refs
+from pallasim.codegen.source import is_python_scalar
+from pallasim.ir import Block, Op, RefType, Value
+
+ACCESSES = ("load", "store", "store_add")
+LOADING_LLVM = 60e6
+ESCAPE = 4000.0  # from native code to Python and back
+
+
+def size(value: Value) -> int:
+    return math.prod(each or 1 for each in value.type.shape)
+
+
+def trips(op: Op) -> int | None:
+    """How often a loop runs, if that is known."""
+    if op.name != "for" or any(bound.constant is None for bound in op.operands[:2]):
+        return None
+    return max(0, op.operands[1].constant - op.operands[0].constant)
+
+
+def saving(ops: Iterable[Op]) -> float:
+    """How much less these take in native code. A loop of unknown length counts as one iteration."""
+    return sum(_saving(op) for op in ops if not dataflow.is_folded(op))
+
+
+def _saving(op: Op) -> float:
+    if op.regions:
+        inside = 50 + sum(saving(region.ops) for region in op.regions)
+        count = trips(op)
+        return inside / len(op.regions) if op.name == "switch" else inside if count is None else inside * count
+    if op.signature.effect == "view":
+        return 100 if refs.has_form(op) else -ESCAPE
+    values = [*op.operands, *op.results]
+    elements = max(map(size, values), default=1)
+    if op.name in ACCESSES:
+        view = op.operands[0].definition
+        scattered = view and view.name in ("index", "mask_ref") and any(each.type.shape for each in view.operands[1:])
+        return 30_000 if scattered else 2000 * (op.name == "store_add") + 400 + 0.03 * elements
+    if op.name in ("multiple_of", "assert", "undefined"):
+        return 200
+    if not forms.has_form(op):
+        return -ESCAPE - 0.2 * elements
+    if all(is_python_scalar(value.type) for value in values):
+        return 50
+    if op.name == "transpose":
+        return 300 - 0.2 * elements
+    if op.name in ("reshape", "slice"):
+        return 200
+    narrow = [value for value in values if numerics.working_type(value.type.dtype) != value.type.dtype]
+    per_element = 0.5 if op.name == "select" else 0.1 if op.signature.effect == "elementwise" else 0
+    fixed = 500 if op.signature.effect == "elementwise" else 2000
+    return fixed + per_element * elements + sum(1000 + 0.3 * size(value) for value in narrow)
+
+
+def entering(values: Iterable[Value]) -> float:
+    """Handing these to native code, or taking them back."""
+    return 1000 + sum(700 if isinstance(value.type, RefType) else 150 + 0.15 * size(value) for value in values)
+
+
+def compiling(ops: list[Op]) -> float:
+    def of(op: Op) -> float:
+        scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results)) else 3
+        return scale * (500e3 if op.name in ACCESSES else 100e3)
+
+    return 4e6 + sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
+
+
+def work(block: Block) -> int:
+    """A bound on the elements that native code handles in one pass, leaving out loops that count their own."""
+    total = 16
+    for op in block.ops:
+        if op.name == "switch" or is_brief(op):
+            total += max(map(work, op.regions)) * (trips(op) or 1)
+        elif not op.regions and op.signature.effect != "view":
+            depth = max(op.operands[0].type.shape, default=1) // 16 + 1 if op.name == "dot" else 1
+            total += 16 + depth * max(map(size, (*op.operands, *op.results)), default=1)
+    return total
+
+
+def is_brief(op: Op) -> bool:
+    """Whether this is an innermost loop that ends before anyone could want to stop it."""
+    count = trips(op)
+    innermost = count is not None and not any(inner.name in ("for", "while") for inner in op.regions[0].walk())
+    return innermost and (count or 0) * work(op.regions[0]) < 1 << 20

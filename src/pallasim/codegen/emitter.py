@@ -1,0 +1,198 @@
+"""Writes the Python statements for a program's operations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
+
+from pallasim.codegen import costs, dataflow, refs, regions
+from pallasim.codegen.expressions import expression
+from pallasim.codegen.regions import Region
+from pallasim.codegen.source import Source, from_numpy
+from pallasim.ir import Block, Op, Value
+
+if TYPE_CHECKING:
+    from pallasim.codegen.program import Analysis
+
+_DEEPEST = 18  # Python refuses more than 20 nested loops in one function
+
+
+class Emitter:
+    """Operations without regions."""
+
+    def __init__(self, source: Source, program: Analysis) -> None:
+        self.source = source
+        self.program = program
+        self.fused: set[Op] = set()
+        self.uncopied: set[Value] = set()
+
+    def op(self, op: Op) -> None:
+        source = self.source
+        if op.name in self.program.operations:
+            self.set(op.results, self.target_call(op, op.operands))
+        elif op.name == "load":
+            refs.load(source, op, self.fused, copy=op.result not in self.uncopied)
+        elif op.name == "store":
+            refs.store(source, op, self.fused)
+        elif op.name == "call":
+            self.call(op)
+        elif op.signature.effect != "view":
+            self.set(op.results, expression(source, op))
+        elif op not in self.fused:
+            self.set(op.results, refs.view(source, op))
+
+    def set(self, results: list[Value], text: str) -> None:
+        names = self.source.name(results[0]) if len(results) == 1 else self.source.names(results)
+        self.source.line(f"{names} = {text}" if results else text)
+
+    def call(self, op: Op) -> None:
+        source = self.source
+        arguments = ", ".join(map(source.as_numpy, op.operands))
+        source.line(f"({source.names(op.results)}) = {source.object(op.attributes['function'])}({arguments})")
+        for result in op.results:
+            if not result.type.shape:
+                self.set([result], from_numpy(source.name(result), result.type))
+
+    def target_call(self, op: Op, operands: Sequence[Value], *region: str) -> str:
+        source, function = self.source, self.program.operations[op.name]
+        arguments = ["thread", source.object(op.site), *region, *map(source.name, operands)]
+        function = partial(function, **op.attributes) if op.attributes else function
+        return f"{source.object(function)}({', '.join(arguments)})"
+
+
+class TieredEmitter(Emitter):
+    """Whole programs: control flow, the decisions that garbage must not make, and the ways into native code."""
+
+    def __init__(self, source: Source, program: Analysis) -> None:
+        super().__init__(source, program)
+        self.fused = dataflow.indexing_without_view(program.body)
+        self.uncopied = dataflow.loads_without_copy(program.body, program.writable)
+        self._enclosing: list[Region] = []
+
+    def function(self, name: str, body: Block) -> None:
+        with self._defining(name, body.arguments):
+            self.block(body)
+
+    @contextmanager
+    def _defining(self, name: str, arguments: list[Value]) -> Iterator[None]:
+        with self.source.indented(f"def {name}(thread, {self.source.names(arguments)}):"):
+            self.source.line("machine = thread.machine; garbage = machine.garbage; garbage_reads = garbage.reads")
+            yield
+
+    def block(self, block: Block, results: list[Value] | None = None) -> None:
+        parts = [*block.ops] if self._enclosing else [*regions.split(self.program, block)]
+        self.fused -= {value.definition for part in parts if isinstance(part, Region) for value in part.inputs}
+        for part in parts:
+            if isinstance(part, Region):
+                with self._unless_native(part, str(costs.saving(part.ops) - part.entry_cost)):
+                    self._ops(part.ops)
+            else:
+                self._ops([part])
+        if results:
+            self.assign(results, block.results)
+
+    def _ops(self, ops: list[Op]) -> None:
+        for op in ops:
+            if op.regions and self.source.depth > _DEEPEST:
+                self._outline(op)
+            elif op.name == "for":
+                self.counted_loop(op)
+            elif not dataflow.is_folded(op):
+                self.decide(op, self.program.decisions(op))
+                {"while": self.while_loop, "switch": self.switch}.get(op.name, self.op)(op)
+
+    def _outline(self, op: Op) -> None:
+        source, name, inputs = self.source, self.source.fresh("nested"), dataflow.free_values([op])
+        with source.top_level(), self._defining(name, inputs):
+            self._ops([op])
+            source.line(f"return ({source.names(op.results)})")
+        source.line(f"({source.names(op.results)}) = {name}(thread, {source.names(inputs)})")
+
+    def _entry(self, region: Region, saving: str) -> str:
+        return f"{self.source.object(region.enter)}(thread, {saving}, {self.source.names(region.inputs)})"
+
+    @contextmanager
+    def _unless_native(self, region: Region | None, saving: str) -> Iterator[None]:
+        if region is None:
+            yield
+            return
+        source = self.source
+        source.line(f"saving = {saving}")
+        source.line(f"native = {self._entry(region, 'saving')} if saving > {region.least_saving} else None")
+        source.line(f"if native is not None: ({source.names(region.outputs)}) = native")
+        self._enclosing.append(region)
+        with source.indented("else:"):
+            yield
+        self._enclosing.pop()
+
+    def assign(self, targets: list[Value], values: list[Value]) -> None:
+        if targets:
+            self.source.line(f"{self.source.names(targets)} = {self.source.names(values)}")
+
+    def decide(self, op: Op, decisions: list[tuple[str, Value]]) -> None:
+        source = self.source
+        for role, value in decisions:
+            source.line(f"if garbage_reads: garbage.decide({source.object(op.site)}, {role!r}, {source.name(value)})")
+
+    def op(self, op: Op) -> None:
+        if op.signature.region == "loop":
+            self.target_loop(op)
+        elif op.signature.region == "function":
+            self.function(name := self.source.fresh("region"), op.regions[0])
+            self.set(op.results, self.target_call(op, op.operands, name))
+        else:
+            super().op(op)
+
+    def loop_body(self, op: Op, body: Block, carried: list[Value]) -> None:
+        self.source.line(f"if machine.stop: machine.interrupt(thread, {self.source.object(op.site)})")
+        self.block(body, carried)
+
+    def _region_of(self, loop: Op) -> Region | None:
+        if self._enclosing and self._enclosing[-1].ops == [loop] and costs.trips(loop) is not None:
+            return None
+        return regions.of_loop(self.program, loop, nested=bool(self._enclosing))
+
+    def counted_loop(self, op: Op) -> None:
+        source, [body], region = self.source, op.regions, self._region_of(op)
+        (lower, upper), (counter, *carried) = map(source.name, op.operands[:2]), body.arguments
+        saving = f"({upper} - {lower}) * {50 + costs.saving(body.ops)} - {region.entry_cost}" if region else ""
+        with self._unless_native(region, saving):
+            self.decide(op, self.program.decisions(op))
+            self.assign(carried, op.operands[2:])
+            with source.indented(f"for {source.name(counter)} in range({lower}, {upper}):"):
+                self.loop_body(op, body, carried)
+            self.assign(op.results, carried)
+
+    def while_loop(self, op: Op) -> None:
+        source, (condition, body), region = self.source, op.regions, self._region_of(op)
+        self.assign(condition.arguments, op.operands)
+        with source.indented("while True:"):
+            if region:
+                source.line(f"native = {self._entry(region, str(costs.saving([op])))}")
+                source.line(f"if native is not None: ({source.names(condition.arguments)}) = native; break")
+            self.block(condition)
+            self.decide(op, self.program.condition_decisions(op))
+            source.line(f"if not {source.name(condition.results[0])}: break")
+            self.assign(body.arguments, condition.arguments)
+            self.loop_body(op, body, condition.arguments)
+        self.assign(op.results, condition.arguments)
+
+    def switch(self, op: Op) -> None:
+        [which] = op.operands
+        for number, region in enumerate(op.regions):
+            test = f"{'elif' if number else 'if'} {self.source.name(which)} <= {number}:"
+            if region is op.regions[-1]:
+                test = "else:" if number else "if True:"
+            with self.source.indented(test):
+                self.block(region, op.results)
+
+    def target_loop(self, op: Op) -> None:
+        source, [body], count = self.source, op.regions, len(op.results)
+        indices, carried = body.arguments[: len(body.arguments) - count], body.arguments[len(body.arguments) - count :]
+        given = op.operands[: len(op.operands) - count]
+        self.assign(carried, op.operands[len(given) :])
+        with source.indented(f"for ({source.names(indices)}) in {self.target_call(op, given)}:"):
+            self.loop_body(op, body, carried)
+        self.assign(op.results, carried)

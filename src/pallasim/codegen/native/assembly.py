@@ -1,0 +1,110 @@
+"""The text of one LLVM function under construction."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pallasim.codegen.native.lanes import WORD, Lanes
+
+# Goes on if the condition holds, and otherwise gives up the usual path.
+Require = Callable[[Any], None]
+
+
+class Assembly:
+    """The function takes the address of its frame. Addresses are plain 64-bit integers."""
+
+    def __init__(self) -> None:
+        self.frame = Lanes(self, "%frame", WORD)
+        self.staging: Callable[[int], Lanes]  # room for this many bytes, which any later use overwrites
+        self._lines: list[str] = []
+        self._declarations: dict[str, None] = {}
+        self._numbers = itertools.count()
+        self._label = "entry"
+
+    def text(self, name: str) -> str:
+        body = [f"define void @{name}(i64 %frame) nounwind {{", "entry:", *self._lines, "ret void", "}"]
+        return "\n".join([*self._declarations, *body, '!0 = !{!"branch_weights", i32 2000, i32 1}'])
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
+
+    def name(self, instruction: str) -> str:
+        name = f"%v{next(self._numbers)}"
+        self.do(f"{name} = {instruction}")
+        return name
+
+    def declare(self, signature: str) -> None:
+        self._declarations[f"declare {signature}"] = None
+
+    def constant(self, value: Any, dtype: np.dtype = WORD) -> Lanes:
+        return value if isinstance(value, Lanes) else Lanes.of(self, value, dtype)
+
+    def call(self, function: int, *arguments: Any) -> None:
+        """Calls the C function at this address, which takes words or pointers and returns nothing."""
+        words = ", ".join(str(self.constant(each)) for each in arguments)
+        self.do(f"call void inttoptr (i64 {function} to ptr)({words})")
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def start(self, label: str) -> None:
+        self.do(f"{label}:")
+        self._label = label
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def require(self, condition: Any, otherwise: str, likely: bool = True) -> None:
+        if condition is not True:
+            following = self.label()
+            test = self.constant(condition, np.dtype(bool))
+            self.do(f"br {test}, label %{following}, label %{otherwise}{', !prof !0' * likely}")
+            self.start(following)
+
+    @contextmanager
+    def when(self, condition: Any) -> Iterator[None]:
+        after = self.label()
+        self.require(condition, after, likely=False)
+        yield
+        self.jump(after)
+        self.start(after)
+
+    def attempt(self, usual: Callable[[Require], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]) -> list[Any]:
+        """The words that `usual` gives if all that it requires holds, and else those that `otherwise` gives."""
+        unusual, after = self.label(), self.label()
+        first = usual(lambda condition: self.require(condition, unusual)), self._label
+        self.jump(after)
+        self.start(unusual)
+        second = otherwise(), self._label
+        self.jump(after)
+        self.start(after)
+        return [
+            one if type(one) is type(other) is int and one == other else self._merge(one, first[1], other, second[1])
+            for one, other in zip(first[0], second[0], strict=True)
+        ]
+
+    def _merge(self, one: Any, one_label: str, other: Any, other_label: str) -> Lanes:
+        one, other = self.constant(one), self.constant(other)
+        return one.like(f"phi {one.type} [{one.name}, %{one_label}], [{other.name}, %{other_label}]")
+
+    @contextmanager
+    def counting(self, lower: Any, upper: Any, step: int = 1) -> Iterator[Any]:
+        """A loop over `range(lower, upper, step)`. Where that is known to be one number, there is no loop."""
+        if type(lower) is type(upper) is int and lower < upper <= lower + step:
+            yield lower
+            return
+        before, head, latch, after = self._label, self.label(), self.label(), self.label()
+        following = f"%v{next(self._numbers)}"
+        self.jump(head)
+        self.start(head)
+        counter = self.frame.like(f"phi i64 [{self.constant(lower).name}, %{before}], [{following}, %{latch}]")
+        self.require(counter < upper, after, likely=False)
+        yield counter
+        self.jump(latch)
+        self.start(latch)
+        self.do(f"{following} = add nsw {counter}, {step}")
+        self.jump(head)
+        self.start(after)

@@ -1,0 +1,103 @@
+"""A region in machine code: entering it, and serving its escapes."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from pallasim.codegen.native import jit
+from pallasim.codegen.native.bindings import Binding
+from pallasim.codegen.native.frame import ALIGNMENT, FUEL, RECORDING, RESUME, Slot
+from pallasim.codegen.native.lowering import FULL_TANK, Lowering
+from pallasim.codegen.regions import Region
+from pallasim.codegen.source import is_python_scalar
+from pallasim.machine.threads import Thread
+
+
+class CompiledRegion:
+    def __init__(self, region: Region) -> None:
+        lowering = Lowering(region, ctypes.cast(_call_back, ctypes.c_void_p).value or 0, id(self))
+        resources = ExitStack()
+        weakref.finalize(self, resources.close).atexit = False
+        self._function = jit.compile_function(lowering.assembly, resources)
+        self._escapes = lowering.escapes
+        self._tolerates_escapes = region.tolerates_escapes
+
+        memory = np.zeros(lowering.frame.size + ALIGNMENT, np.uint8)
+        self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: lowering.frame.size]
+        self._address = self._memory.ctypes.data
+        self._words = memoryview(self._memory).cast("q")
+        self._words[FUEL] = FULL_TANK
+        for slot, constant in lowering.frame.constants.items():
+            slot.within(self._memory)[...] = constant
+        inputs = list(enumerate(lowering.inputs))
+        self._refs = [(position, each) for position, each in inputs if isinstance(each, Binding)]
+        self._arrays = [(position, each.within(self._memory)) for position, each in inputs if isinstance(each, Slot)]
+        self._outputs = [self._reader(slot) for slot in lowering.outputs]
+        self._prepared: dict[int, tuple[Callable[..., Any], list[Callable[[], Any]], list[np.ndarray]]] = {}
+        self._in_use = threading.Lock()  # there is one frame
+        self._thread: Any = None
+        self._error: BaseException | None = None
+
+    def _reader(self, source: Slot | Binding) -> Callable[[], Any]:
+        """A function that gives the value as the Python tier keeps it."""
+        if isinstance(source, Binding):
+            return lambda: source.view
+        array = source.within(self._memory)
+        return array.item if is_python_scalar(source.type) else array.copy if array.ndim else lambda: array[()]
+
+    def run(self, thread: Thread, inputs: Sequence[Any]) -> list[Any] | None:
+        """The region's outputs, or None if it is Python's to run this time."""
+        if not self._in_use.acquire(blocking=False):
+            return None
+        words = self._words
+        try:
+            for position, binding in self._refs:
+                if not binding.bind(words, inputs[position]) and not self._tolerates_escapes:
+                    return None
+            for position, array in self._arrays:
+                array[...] = inputs[position]
+            self._thread = thread
+            words[RESUME], words[RECORDING] = 1, bool(thread.machine.garbage.reads)
+            self._function(self._address)
+            if not words[RESUME]:
+                # Python's own report of an interrupt cannot always be caught on its way into an escape.
+                raise self._error or KeyboardInterrupt
+            return [read() for read in self._outputs]
+        finally:
+            for _, binding in self._refs:
+                binding.settle(words)
+                binding.view = None
+            self._thread = self._error = None
+            self._in_use.release()
+
+    def serve(self, number: int) -> None:
+        """An exception cannot pass through native code, which returns instead; `run` then raises it."""
+        escape, words, thread = self._escapes[number], self._words, self._thread
+        try:
+            if number not in self._prepared:
+                outputs = [slot.within(self._memory) for slot in escape.outputs]
+                self._prepared[number] = escape.function(), [*map(self._reader, escape.inputs)], outputs
+            function, inputs, outputs = self._prepared[number]
+            refs = self._refs if escape.inputs and type(escape.inputs[0]) is Binding else ()
+            for _, binding in refs:
+                binding.settle(words)
+            results = function(thread, *[read() for read in inputs])
+            for output, result in zip(outputs, results, strict=False):
+                output[...] = result
+            for _, binding in refs:
+                binding.refresh(words)
+            if escape.clearance and results[-1].buffer.in_flight and not escape.clearance.hopeless:
+                escape.clearance.open(words, thread, results[-1])
+            if thread.machine.stop:
+                words[FUEL] = 0
+            words[RESUME], words[RECORDING] = 1, bool(thread.machine.garbage.reads)
+        except BaseException as error:
+            self._error = error
+
+
+_call_back = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64)(CompiledRegion.serve)

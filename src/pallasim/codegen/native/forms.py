@@ -1,0 +1,202 @@
+"""The native form of each pure operation that has one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pallasim.codegen import numerics
+from pallasim.codegen.elementwise import REDUCTIONS, ROWS
+from pallasim.codegen.native import arrays, numpy_loops
+from pallasim.codegen.native.arrays import Array, Index
+from pallasim.codegen.native.frame import Frame
+from pallasim.codegen.native.lanes import FLOAT16, FLOAT64, Lanes
+from pallasim.dtypes import BFLOAT16, FLOAT32, bit_width, is_float
+from pallasim.ir import ArrayType, Op
+
+
+def is_native(dtype: np.dtype) -> bool:
+    """Whether native code can compute with this type. It can move any."""
+    return (dtype.kind in "biuf" and dtype.isbuiltin == 1) or dtype == BFLOAT16
+
+
+def has_form(op: Op) -> bool:
+    dtypes = [value.type.dtype for value in (*op.operands, *op.results)]
+    if op.name in ("select", "broadcast", "reshape", "transpose", "slice", "concatenate"):
+        return True
+    if op.name == "reinterpret":
+        return bit_width(dtypes[0]) >= 8
+    if op.name == "convert" and dtypes[0].itemsize == 1:
+        return is_native(dtypes[1])
+    if not all(map(is_native, dtypes)):
+        return False
+    if op.name == "dot":
+        (summed, _), (batch, _) = op.attributes["dimensions"]
+        of_matrices = len(summed) == 1 and not batch and all(len(each.type.shape) == 2 for each in op.operands)
+        return of_matrices and is_float(dtypes[2]) and FLOAT64 not in dtypes
+    if op.name == "scan":
+        return dtypes[0].itemsize >= 4 and bool(op.result.type.shape)
+    if op.name == "reduce":
+        axes = sorted(op.attributes["axes"])
+        return bool(axes) and axes[-1] - axes[0] < len(axes)
+    if op.name == "convert":
+        return dtypes[0] != FLOAT64 or dtypes[1] not in (FLOAT16, BFLOAT16)
+    return op.name in ROWS and ROWS[op.name].native is not None
+
+
+def emit(frame: Frame, op: Op, operands: list[Array]) -> Array:
+    type = ArrayType(op.result.type.shape, op.result.type.dtype)
+    if op.signature.effect != "elementwise":
+        return _FORMS[op.name](frame, type, *operands, **op.attributes)
+    # Work on a smaller operand would be repeated wherever it is broadcast.
+    operands = [frame.settled(each) if each.pending and each.type.shape != type.shape else each for each in operands]
+    if op.name == "convert":
+        return _converted(frame, operands[0], type.dtype)
+    if op.name == "reinterpret":
+        return _mapped(type, lambda x: x.reinterpret(type.dtype), *operands)
+    row = ROWS[op.name]
+    form = row.native
+    assert form is not None
+    if not row.widens:
+        return _mapped(type, form, *operands)
+    return _mapped(type, lambda *lanes: form(*(each.widened() for each in lanes)).narrowed(type.dtype), *operands)
+
+
+def _mapped(type: ArrayType, function: Callable[..., Lanes], *operands: Array) -> Array:
+    return Array(
+        type,
+        lambda index, width: function(*(each.at(index, width) for each in operands)),
+        frozenset().union(*(each.holds for each in operands)),
+        1 + sum(each.pending for each in operands),
+    )
+
+
+def _converted(frame: Frame, x: Array, dtype: np.dtype) -> Array:
+    source, type = x.type.dtype, replace(x.type, dtype=dtype)
+    if source == dtype:
+        return x
+    if is_native(source):
+        return _mapped(type, lambda lanes: lanes.convert(dtype), x)
+    # The float8 types and those narrower than a byte have few enough values to look up.
+    with np.errstate(all="ignore"):
+        values = numerics.convert(np.arange(256, dtype=np.uint8).view(source), dtype)
+    table = frame.address_of(frame.constant(values, ArrayType((256,), dtype)))
+    return _mapped(type, lambda lanes: table.look_up(lanes, dtype), x)
+
+
+def _moved(type: ArrayType, x: Array, source: Callable[[Index], Index]) -> Array:
+    return Array(type, lambda index, width: x.at(source(index), width), x.holds, x.pending)
+
+
+def _broadcast(frame: Frame, type: ArrayType, x: Array) -> Array:
+    return _moved(type, frame.settled(x) if x.pending else x, lambda index: index)
+
+
+def _reshape(frame: Frame, type: ArrayType, x: Array) -> Array:
+    old, new = x.type.shape, type.shape
+    long = [axis for axis, size in enumerate(new) if size > 1]
+    if old[-1:] != new[-1:] or [size for size in old if size > 1] != [new[axis] for axis in long]:
+        return frame.reshaped(x, new)
+
+    def source(index: Index) -> Index:
+        positions = (index[axis] for axis in long)
+        return [next(positions) if size > 1 else 0 for size in old]
+
+    return _moved(type, x, source)
+
+
+def _transpose(frame: Frame, type: ArrayType, x: Array, permutation: tuple[int, ...]) -> Array:
+    def source(index: Index) -> Index:
+        return [index[axis] for axis in np.argsort(permutation).tolist()]
+
+    if not permutation or permutation[-1] == len(permutation) - 1:
+        return _moved(type, x, source)
+    return frame.copied(_moved(type, frame.stored(x), source), widest=1)
+
+
+def _slice(frame: Frame, type: ArrayType, x: Array, key: tuple[slice, ...]) -> Array:
+    whole = [slice(None)] * (len(type.shape) - len(key))
+    ranges = [range(size)[part] for size, part in zip(x.type.shape, [*key, *whole], strict=True)]
+
+    def source(index: Index) -> Index:
+        return [position * each.step + each.start for position, each in zip(index, ranges, strict=True)]
+
+    if not ranges or ranges[-1].step == 1:
+        return _moved(type, x, source)
+    return frame.copied(_moved(type, frame.stored(x), source), widest=1)
+
+
+def _concatenate(frame: Frame, type: ArrayType, *parts: Array, axis: int) -> Array:
+    slot, start = frame.temporary(type), [0] * len(type.shape)
+    whole = frame.place(slot)
+    for part in parts:
+        replace(whole, address=whole.of(start)).fill(part.type.shape, part)
+        start[axis] += part.type.shape[axis]
+    return frame.get(slot)
+
+
+def _reduce(frame: Frame, type: ArrayType, x: Array, operation: str, axes: tuple[int, ...]) -> Array:
+    """Makes the calls of the ufunc's loop that its `reduce` makes, so that floats add up in the same order."""
+    wide, shape, ufunc = numerics.working_type(type.dtype), x.type.shape, REDUCTIONS[operation]
+    outer, inner = math.prod(shape[: min(axes)]), math.prod(shape[max(axes) + 1 :])
+    length, item = math.prod(shape[axis] for axis in axes), wide.itemsize
+    terms = frame.address_of(_converted(frame, x, wide))
+    slot = frame.temporary(replace(type, dtype=wide))
+    results = frame.place(slot).address
+    frame.put(slot, frame.constant(numerics.identity(ufunc, wide), ArrayType((), wide)))
+    assembly = frame.assembly
+    with assembly.counting(0, outer) as row:
+        first, result = terms + row * (length * inner * item), results + row * (inner * item)
+        if inner == 1:
+            numpy_loops.call(assembly, ufunc, wide, [result, first, result], [length], [0, item, 0])
+        else:
+            with assembly.counting(0, length) as term:
+                numpy_loops.call(
+                    assembly, ufunc, wide, [result, first + term * (inner * item), result], [inner], [item] * 3
+                )
+    return _converted(frame, frame.get(slot), type.dtype)
+
+
+def _scan(frame: Frame, type: ArrayType, x: Array, operation: str) -> Array:
+    combine = ROWS["add" if operation == "sum" else operation].native
+    assert combine is not None
+    slot = frame.put(frame.temporary(type), x)
+    item, place = type.dtype.itemsize, frame.place(slot)
+    if type.shape[-1] > 1:
+        for index, _ in arrays.chunks(frame.assembly, (*type.shape[:-1], type.shape[-1] - 1), widest=1):
+            before, address = place.of(index), place.of(index) + item
+            address.store(combine(before.load(type.dtype), address.load(type.dtype)))
+    return frame.get(slot)
+
+
+def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: Any) -> Array:
+    """Hands BLAS what `numerics.dot` hands it: two distinct row-major matrices, each perhaps transposed."""
+    ([left_summed], [right_summed]), _ = dimensions
+    x, y = frame.stored(_converted(frame, left, FLOAT32)), _converted(frame, right, FLOAT32)
+    y = frame.copied(y) if x.holds & y.holds else y
+    left_strides, right_strides = ([*arrays.dense_strides(each.type.shape, FLOAT32), 4] for each in (left, right))
+    (rows, columns), depth = type.shape, left.type.shape[left_summed]
+    addresses = [frame.address_of(x), frame.address_of(y)]
+    slot = frame.temporary(replace(type, dtype=FLOAT32))
+    steps = [
+        *(left_strides if left_summed else left_strides[::-1]),
+        *(right_strides[::-1] if right_summed else right_strides),
+        *(columns * 4, 4),
+    ]
+    addresses.append(frame.place(slot).address)
+    numpy_loops.call(frame.assembly, np.matmul, FLOAT32, addresses, [1, rows, depth, columns], [0, 0, 0, *steps])
+    return _converted(frame, frame.get(slot), type.dtype)
+
+
+_FORMS: dict[str, Callable[..., Array]] = {
+    "broadcast": _broadcast,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "concatenate": _concatenate,
+    "reduce": _reduce,
+    "scan": _scan,
+    "dot": _dot,
+}

@@ -1,0 +1,211 @@
+"""Holds the Python tier to `jax.lax` on the CPU, and the native tier to the Python tier bit for bit."""
+
+import jax
+import jax.numpy as jnp
+import ml_dtypes
+import numpy as np
+import pytest
+from ir_programs import TIERS, bits, evaluate, typed
+from jax import lax
+
+from pallasim.codegen.elementwise import REDUCTIONS, ROWS
+from pallasim.dtypes import BOOL, bit_width, is_float, is_signed
+from pallasim.ir import INDEX, constant
+from pallasim.ir.dialects.common import BINARY, UNARY
+
+FLOATS = ["float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3b11fnuz"]
+INTEGERS = ["int32", "uint32", "int16", "uint16", "int8", "uint8", "int4", "uint4"]
+DTYPES = [jnp.dtype(name) for name in (*FLOATS, *INTEGERS, "bool")]
+
+COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+FOR_ALL = {*COMPARISONS, "max", "min", "select"}
+FOR_NUMBERS = {"add", "sub", "mul", "div", "rem", "neg", "abs", "sign", "square"}
+FOR_BITS = {"and", "or", "xor", "not"}
+FOR_INTEGERS = {"shift_left", "shift_right_logical", "shift_right_arithmetic", "clz", "population_count"}
+EXACT = {"is_finite", "nextafter", "ceil", "floor", "round_away", "round_even"}
+APPROXIMATE = set(ROWS) - FOR_ALL - FOR_NUMBERS - FOR_BITS - FOR_INTEGERS - EXACT
+REFERENCES = {
+    **{name: getattr(lax, f"bitwise_{name}") for name in FOR_BITS},
+    "round_away": lax.round,
+    "round_even": lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
+    "log2": jnp.log2,
+}
+
+
+def names_for(dtype):
+    if dtype == BOOL:
+        return FOR_ALL | FOR_BITS
+    if is_float(dtype):
+        return FOR_ALL | FOR_NUMBERS | EXACT | APPROXIMATE
+    return (FOR_ALL | FOR_NUMBERS | FOR_BITS | FOR_INTEGERS) - (set() if is_signed(dtype) else {"abs"})
+
+
+def samples(dtype):
+    """Edge values and a few random ones. XLA flushes subnormal float32 numbers, so none arises."""
+    random = np.random.default_rng(0)
+    if dtype == BOOL:
+        return np.array([False, True])
+    if is_float(dtype):
+        largest = float(ml_dtypes.finfo(dtype).max)
+        edges = [0.0, 0.5, 1, 1.5, 2.5, 7.75, 127.5, 300, 2.0**31, 2.0**32, min(largest, 1e30), np.inf]
+        with np.errstate(all="ignore"):
+            return np.array([*edges, *np.negative(edges), np.nan, *random.normal(size=4) * 3]).astype(dtype)
+    limits, width = ml_dtypes.iinfo(dtype), bit_width(dtype)
+    edges = [0, 1, 2, 3, -1, -2, -7, width - 1, width, width + 1, limits.min, limits.min + 1, limits.max]
+    return np.array([*edges, *random.integers(limits.min, limits.max, 4)]).astype(np.int64).astype(dtype)
+
+
+def operands_for(name, dtype):
+    x, y = (each.ravel() for each in np.meshgrid(samples(dtype), samples(dtype)))
+    return [np.arange(x.size) % 3 == 0, x, y] if name == "select" else [samples(dtype)] if name in UNARY else [x, y]
+
+
+def on_arrays(name, dtype):
+    return lambda sketch, *values: sketch.value(name, values, typed(values[0].type.shape, dtype))
+
+
+def on_scalars(name, dtype):
+    """The same, one element at a time."""
+
+    def build(sketch, *values):
+        [size] = values[0].type.shape
+        refs, out = [value.definition.operands[0] for value in values], sketch.ref((size,), dtype)
+        with sketch.region(INDEX) as body:
+            scalars = [sketch.load(sketch.index(ref, body.arguments)) for ref in refs]
+            sketch.store(sketch.index(out, body.arguments), sketch.value(name, scalars, typed((), dtype)))
+        sketch.emit("for", [constant(0), constant(size)], [], [body])
+        return sketch.load(out)
+
+    return build
+
+
+def in_both_tiers(cases):
+    python, native = (evaluate(tier, cases) for tier in TIERS)
+    for number, (one, other) in enumerate(zip(python, native, strict=True)):
+        np.testing.assert_array_equal(bits(other), bits(one), f"the tiers differ in case {number}")
+    return python
+
+
+def assert_close(got, expected, label, steps=0):
+    """Equal as numbers, or within this many steps of the type."""
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape), label
+    info = ml_dtypes.finfo(got.dtype) if steps else None
+    relative, absolute = (steps * float(info.eps), max(float(info.smallest_normal), 1e-7)) if info else (0, 0)
+    np.testing.assert_allclose(got.astype(np.float64), expected.astype(np.float64), relative, absolute, err_msg=label)
+
+
+def reference(name, dtype, operands):
+    function = REFERENCES.get(name) or getattr(lax, name)
+    if name in APPROXIMATE:  # a narrow type's function is that of float32, rounded once
+        return function(*(each.astype(np.float32) for each in operands)).astype(dtype)
+    if bit_width(dtype) == 4 and name == "abs":  # JAX has none for this type
+        return function(operands[0].astype(np.int8)).astype(dtype)
+    return function(*operands)
+
+
+def test_every_operation_has_a_row():
+    assert set(ROWS) == {*UNARY, *BINARY, "select"} == set().union(*map(names_for, DTYPES))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_elementwise(dtype):
+    operands = {name: operands_for(name, dtype) for name in sorted(names_for(dtype))}
+    expected = jax.jit(lambda given: {name: reference(name, dtype, each) for name, each in given.items()})(operands)
+    for form in (on_arrays, on_scalars):
+        results = in_both_tiers([(form(name, expected[name].dtype), each) for name, each in operands.items()])
+        for name, got in zip(operands, results, strict=True):
+            wanted = np.asarray(expected[name])
+            assert_close(
+                got, wanted, f"{name} {form.__name__}", (16 if dtype.itemsize == 4 else 1) * (name in APPROXIMATE)
+            )
+
+
+@pytest.mark.parametrize("source", DTYPES, ids=str)
+def test_convert(source):
+    x = samples(source)
+    expected = jax.jit(lambda x: [lax.convert_element_type(x, dtype) for dtype in DTYPES])(x)
+    for form in (on_arrays, on_scalars):
+        results = in_both_tiers([(form("convert", dtype), [x]) for dtype in DTYPES])
+        for got, wanted in zip(results, expected, strict=True):
+            assert_close(got, np.asarray(wanted), f"to {got.dtype} {form.__name__}")
+
+
+def test_every_float32_near_a_tie_rounds_alike_in_both_tiers():
+    high = np.arange(1 << 16, dtype=np.uint32) << 16
+    x = np.concatenate([high | low for low in (0, 0x0FFF, 0x1000, 0x1001, 0x7FFF, 0x8000, 0x8001)]).view(np.float32)
+    in_both_tiers([(on_arrays("convert", dtype), [x]) for dtype in (jnp.bfloat16, np.float16)])
+
+
+def random_array(random, shape, dtype):
+    if is_float(dtype):
+        return random.normal(size=shape).astype(dtype)
+    return random.integers(0, 2, shape).astype(bool) if dtype == BOOL else random.choice(samples(dtype), shape)
+
+
+def reduction(operation, axes):
+    def build(sketch, x):
+        shape = [size for axis, size in enumerate(x.type.shape) if axis not in axes]
+        return sketch.value("reduce", [x], typed(shape, x.type.dtype), operation=operation, axes=axes)
+
+    return build
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_reductions(dtype):
+    numeric, logical = ["sum", "prod", "max", "min"], ["and", "or", "xor"]
+    operations = numeric if is_float(dtype) else logical if dtype == BOOL else list(REDUCTIONS)
+    cases = [(operation, axes) for operation in operations for axes in [(2,), (0,), (1, 2), (0, 2), (0, 1, 2)]]
+    x = random_array(np.random.default_rng(1), (3, 2, 11), dtype)
+    wide = x.astype(np.float32 if is_float(dtype) else dtype if bit_width(dtype) >= 8 else dtype.name.replace("4", "8"))
+    expected = jax.jit(lambda x: [getattr(lax, f"reduce_{name}")(x, axes).astype(dtype) for name, axes in cases])(wide)
+    results = in_both_tiers([(reduction(*case), [x]) for case in cases])
+    for case, got, wanted in zip(cases, results, expected, strict=True):
+        assert_close(got, np.asarray(wanted), str(case), is_float(dtype) * (32 if dtype.itemsize == 4 else 1))
+
+
+@pytest.mark.parametrize("shape", [(300, 130), (9000, 1), (1, 20000), (3, 8, 1000), (2, 9000), (9000, 2)], ids=str)
+def test_long_sums_add_up_in_one_order_in_both_tiers(shape):
+    x = random_array(np.random.default_rng(2), shape, np.dtype(np.float32))
+    choices = [*((axis,) for axis in range(len(shape))), (0, 1), tuple(range(len(shape)))]
+    for axes, got in zip(choices, in_both_tiers([(reduction("sum", axes), [x]) for axes in choices]), strict=True):
+        np.testing.assert_allclose(got, x.sum(axes, np.float64), atol=1e-2)
+
+
+PRODUCTS = [
+    ((40, 70), (70, 24), (((1,), (0,)), ((), ()))),
+    ((40, 70), (24, 70), (((1,), (1,)), ((), ()))),
+    ((70, 40), (70, 24), (((0,), (0,)), ((), ()))),
+    ((1, 70), (70, 24), (((1,), (0,)), ((), ()))),
+    ((40, 70), (1, 70), (((1,), (1,)), ((), ()))),
+    ((40, 1), (1, 24), (((1,), (0,)), ((), ()))),
+    ((70,), (70,), (((0,), (0,)), ((), ()))),
+    ((5, 3, 8), (3, 8, 6), (((2,), (1,)), ((1,), (0,)))),
+]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result"),
+    [*((name, "float32") for name in FLOATS), ("bfloat16", "bfloat16"), *((name, "int32") for name in INTEGERS[::2])],
+)
+def test_dot(dtype, result):
+    dtype, result, random = jnp.dtype(dtype), jnp.dtype(result), np.random.default_rng(3)
+    wide = np.float32 if is_float(dtype) else np.int32
+    cases, expected = [], []
+    for left, right, dimensions in PRODUCTS:
+        x, y = random_array(random, left, dtype), random_array(random, right, dtype)
+        expected.append(np.asarray(lax.dot_general(x.astype(wide), y.astype(wide), dimensions)).astype(result))
+        type = typed(expected[-1].shape, result)
+        cases.append((lambda sketch, *xy, t=type, d=dimensions: sketch.value("dot", xy, t, dimensions=d), [x, y]))
+    for got, wanted in zip(in_both_tiers(cases), expected, strict=True):
+        tolerance = 0 if wide is np.int32 else 1e-4 if result == np.float32 else 1e-2
+        np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), tolerance, tolerance)
+
+
+def test_a_matrix_times_its_own_transpose():
+    x = random_array(np.random.default_rng(4), (48, 400), np.dtype(np.float32))
+
+    def square(sketch, x):
+        x = sketch.arithmetic("mul", x, x)
+        return sketch.value("dot", [x, x], typed((48, 48), np.float32), dimensions=(((1,), (1,)), ((), ())))
+
+    np.testing.assert_allclose(*in_both_tiers([(square, [x])]), x**2 @ (x**2).T, 1e-5)

@@ -1,0 +1,164 @@
+"""Whole kernels, with the tiers chosen as they are for users."""
+
+import gc
+import inspect
+import subprocess
+import sys
+import weakref
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from ir_programs import TIERS, Sketch, bits, run, tier
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
+
+import pallasim
+from pallasim.codegen.native.compiled import CompiledRegion
+from pallasim.dtypes import INT32
+from pallasim.ir import INDEX, constant
+from pallasim.machine.buffers import Buffer
+
+SMEM = pl.BlockSpec(memory_space=pltpu.SMEM)
+MILLION = 1_000_000
+
+
+@pytest.fixture
+def compiled():
+    """Weak references to the regions that have been compiled."""
+    regions, initialize = [], CompiledRegion.__init__
+
+    def record(self, region):
+        initialize(self, region)
+        regions.append(weakref.ref(self))
+
+    with mock.patch.object(CompiledRegion, "__init__", record):
+        yield regions
+
+
+def on_scalars(kernel, **options):
+    call = pl.pallas_call(kernel, jax.ShapeDtypeStruct((8,), jnp.int32), in_specs=[SMEM], out_specs=SMEM, **options)
+    return jax.jit(call)
+
+
+def marked_line(function):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(number for number, line in enumerate(lines) if "# here" in line)
+
+
+def counting(x, out):
+    for k in range(8):
+        out[k] = 0
+
+    @pl.loop(0, x[0])
+    def _(i):
+        out[jnp.where(i == x[1], 8, i % 8)] = i  # here
+
+
+def test_a_fault_on_the_last_of_a_million_iterations_is_reported_at_its_line(compiled):
+    with pytest.raises(pallasim.KernelError) as caught, pallasim.simulate("tpu-v6e"):
+        on_scalars(counting)(np.int32([MILLION, MILLION - 1]))
+    [finding] = caught.value.findings
+    assert (finding.kind, finding.locations[0].line) == ("out-of-bounds", marked_line(counting))
+    assert finding.locations[0].label == "writes out[8]"
+    assert len(compiled) == 1
+
+
+def test_a_million_iterations_without_the_fault(compiled):
+    with pallasim.simulate("tpu-v6e") as simulation:
+        out = np.asarray(on_scalars(counting)(np.int32([MILLION, MILLION])))
+    assert out.tolist() == list(range(MILLION - 8, MILLION))
+    assert not simulation.findings
+    assert len(compiled) == 1
+
+
+@pytest.mark.parametrize("last", [1, 0])
+def test_garbage_that_a_hot_loop_reads_last(last, compiled):
+    def kernel(x, out, scratch):
+        scratch[0] = 1
+        total = lax.fori_loop(0, MILLION, lambda i, total: total + scratch[(i == MILLION - 1) * x[0]], 0)  # here
+        for k in range(8):
+            out[k] = total
+
+    with pallasim.simulate("tpu-v6e") as simulation:
+        on_scalars(kernel, scratch_shapes=[pltpu.SMEM((2,), jnp.int32)])(np.int32([last]))
+    found = [(finding.kind, finding.locations[0].line) for finding in simulation.findings]
+    assert found == [("uninitialized", marked_line(kernel))] * last
+    assert compiled
+
+
+def test_an_endless_native_loop_stops_at_the_time_limit(compiled):
+    def kernel(x, out):
+        out[0] = lax.while_loop(lambda i: i != x[0], lambda i: i + 2, 0)  # here
+
+    with pytest.raises(pallasim.KernelError) as caught, pallasim.simulate("tpu-v6e", timeout=2):
+        on_scalars(kernel)(np.int32([1]))
+    [finding] = caught.value.findings
+    assert (finding.kind, finding.locations[0].line) == ("timeout", marked_line(kernel))
+    assert compiled
+
+
+def test_work_adds_up_across_launches_and_code_goes_with_its_kernel(compiled):
+    with pallasim.simulate("tpu-v6e"):
+        function = on_scalars(counting)
+        function(np.int32([500, -1])).block_until_ready()
+        assert not compiled
+        for _ in range(30):
+            function(np.int32([500, -1])).block_until_ready()
+        assert len(compiled) == 1
+    del function
+    jax.clear_caches()
+    gc.collect()
+    assert compiled[0]() is None
+
+
+def test_a_small_kernel_does_not_load_llvm():
+    script = """
+import sys, jax, numpy as np, pallasim
+from jax.experimental import pallas as pl
+def kernel(x, out):
+    out[...] = jax.lax.fori_loop(0, 10, lambda i, total: total + x[...], x[...])
+x = np.ones((8, 128), np.float32)
+with pallasim.simulate("tpu-v6e"):
+    assert pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)[0, 0] == 11
+assert "llvmlite" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_attention_has_the_same_bits_in_both_tiers():
+    q, k, v = np.random.default_rng(0).normal(size=(3, 1, 1, 256, 128)).astype(jnp.bfloat16)
+    results = []
+    for name in TIERS:
+        jax.clear_caches()
+        with tier(name), pallasim.simulate("tpu-v6e"):
+            results.append(bits(flash_attention(q, k, v, causal=True, sm_scale=0.1)))
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("name", TIERS)
+def test_nesting_deeper_than_python_allows(name):
+    sketch = Sketch()
+    out = sketch.ref((), INT32)
+
+    def nest(depth, total):
+        if not depth:
+            return sketch.arithmetic("add", total, 1)
+        if depth % 2:
+            with sketch.region(INDEX, INDEX) as body:
+                body.results = [nest(depth - 1, body.arguments[1])]
+            return sketch.emit("for", [constant(0), constant(1 + (depth % 30 == 1)), total], [INDEX], [body])[0]
+        with sketch.region() as skipped:
+            skipped.results = [total]
+        with sketch.region() as taken:
+            taken.results = [nest(depth - 1, total)]
+        return sketch.emit("switch", [sketch.load(out)], [INDEX], [skipped, taken])[0]
+
+    sketch.store(out, nest(110, constant(0)))
+    with tier(name):
+        [buffer] = run(sketch.compile(), [Buffer("out", np.array(1, np.int32), initialized=True)]).buffers
+    assert buffer.array == 16
