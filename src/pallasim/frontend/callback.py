@@ -11,6 +11,7 @@ from jax import lax
 from jax._src import config, core
 from jax._src.interpreters import mlir
 from jax.experimental.buffer_callback import buffer_callback
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from pallasim.dtypes import bit_width, is_float
 from pallasim.frontend import avals
@@ -20,13 +21,15 @@ from pallasim.ir import ArrayType, Kernel
 _TICKET = jax.ShapeDtypeStruct((), np.int32)
 
 
-def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Run) -> Any:
+def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Run, metadata: str | None = None) -> Any:
+    """`metadata` is what the chip's own call would show in the program's HLO."""
     inputs, outputs = [*map(avals.array_type, ctx.avals_in)], [*map(avals.array_type, ctx.avals_out)]
     route = _together if _needs_all_devices(kernel) else _alone
 
     def call(*arrays: Any) -> list[Any]:
         carried = [array.astype(_carrier(array.dtype)) for array in arrays]
-        results = route(kernel, run, inputs, outputs, carried)
+        with set_xla_metadata(**{"kernel_metadata": metadata} if metadata else {}):
+            results = route(kernel, run, inputs, outputs, carried)
         return [result.astype(type.dtype) for result, type in zip(results, outputs, strict=True)]
 
     physical = ctx.replace(
@@ -41,7 +44,7 @@ def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Ru
 
 def _needs_all_devices(kernel: Kernel) -> bool:
     communicates = any(op.name == "peer" and op.named("device") for op in kernel.walk())
-    return kernel.mesh.size > 1 and (communicates or bool(getattr(kernel, "replicated", None)))
+    return kernel.mesh.size > 1 and (communicates or bool(kernel.replicated))
 
 
 def _alone(kernel: Kernel, run: Run, inputs: list[ArrayType], outputs: list[ArrayType], arrays: list[Any]) -> Any:

@@ -60,6 +60,8 @@ class TpuTranslator(Translator):
                 assert isinstance(ref.type, RefType)
                 space, _ = avals.space_of(transform.memory_space, ref.type.space)
                 return self.value("reshape_ref", [ref], replace(ref.type, space=space))
+            case "SharedMemRefSliceTransform":
+                return own_slice(self, ref)
         return super().transform(ref, transform)
 
     def accumulator_at(self, mxu: int, address: int, rows: int, floating: bool) -> Value:
@@ -78,9 +80,11 @@ class TpuTranslator(Translator):
         indices = [core_index, None]
         if isinstance(device, dict):
             given = self._by_axis(device)
-            for position, name in enumerate(self.meshes[kind].shape if kind in self.meshes else self.axes):
+            core_axes = [name for name in given if name not in self.mesh.names]
+            for position, name in enumerate(self.meshes[kind].shape if kind in self.meshes else core_axes):
                 indices[position] = given.get(name, indices[position])
-            device = [given.get(name) or self.device_index(name) for name in self.mesh.names]
+            leaves = not given.keys().isdisjoint(self.mesh.names)
+            device = [given.get(name) or self.device_index(name) for name in self.mesh.names] if leaves else None
         operands = [None if index is None else as_value(index) for index in (*indices, *jax.tree.leaves(device))]
         return self.value("peer", operands, HandleType("core"), kind=kind, logical=logical)
 
@@ -97,3 +101,14 @@ class TpuTranslator(Translator):
                 if position:
                     given[name] = self.arithmetic("rem", given[name], sizes[name])
         return given
+
+
+def own_slice(tr: TpuTranslator, shared: Value) -> Value:
+    """The part of shared VMEM that lies in the running subcore's own: the last dimension is dealt out in order."""
+    assert tr.chip.sparse_core is not None
+    *leading, last = shared.type.shape
+    size = last // tr.chip.sparse_core.subcores
+    start = tr.arithmetic("mul", tr.axes[tr.meshes["vector_subcore"].subcore_axis_name], size)
+    part = tr.index(shared, [*((constant(0), constant(each), 1) for each in leading), (start, constant(size), 1)])
+    assert isinstance(part.type, RefType)
+    return tr.value("reshape_ref", [part], replace(part.type, space="vmem"))

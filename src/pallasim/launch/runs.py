@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from pallasim.findings import Finding
 from pallasim.launch.executable import Executable
 from pallasim.machine.machine import Machine, Settings
-from pallasim.targets.target import Job, Operands
+from pallasim.targets.target import Job, Leftover, Operands
 
 # A wait that proves less leaves more signals unordered, which can contest further waits.
-_REPLAYS = 3
+_REPLAYS = 6
 
 
 @dataclass
@@ -22,22 +23,29 @@ class Outcome:
 
 
 class Runner:
-    """Every run of a launch starts from the same inputs."""
+    """Every run of a launch starts from the same inputs, and from what earlier launches left."""
 
     def __init__(
-        self, executable: Executable, devices: Mapping[int, Operands], watch: Callable[[Machine], None]
+        self,
+        executable: Executable,
+        devices: Mapping[int, Operands],
+        watch: Callable[[Machine], None],
+        inherited: Mapping[Any, Leftover],
     ) -> None:
         self.executable = executable
         self.devices = devices
+        self.left: Mapping[Any, Leftover | None] = {}  # by the run whose outputs count
         self._watch = watch
+        self._inherited = inherited
 
     def run(self, settings: Settings, devices: Mapping[int, Operands] | None = None) -> Machine:
         executable = self.executable
         machine = Machine(settings)
         self._watch(machine)
-        executable.target.run(
-            machine, Job(executable.kernel, executable.chip, executable.programs, devices or self.devices)
-        )
+        job = Job(executable.kernel, executable.chip, executable.programs, devices or self.devices, self._inherited)
+        executable.target.run(machine, job)
+        if devices is None:
+            self.left = job.left
         return machine
 
     def run_with_rivals(self, settings: Settings) -> Machine:
@@ -46,7 +54,7 @@ class Runner:
             if machine.stop or not machine.new_rivals:
                 break
             rivals = settings.rivals | {
-                wait: [*settings.rivals.get(wait, ()), *signals] for wait, signals in machine.new_rivals.items()
+                key: [*settings.rivals.get(key, ()), *signals] for key, signals in machine.new_rivals.items()
             }
             settings = replace(settings, rivals=rivals, visible=False, garbage=type(settings.garbage)())
             machine = self.run(settings)

@@ -2,9 +2,9 @@
 
 import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,13 +15,14 @@ from pallasim.ir import Kernel
 from pallasim.launch.executable import Executable
 from pallasim.launch.options import Options
 from pallasim.launch.parallel_axes import run_checked
+from pallasim.launch.replication import check_replication
 from pallasim.launch.runs import Outcome, Runner, outputs_of
 from pallasim.launch.watchdog import Watchdog
 from pallasim.machine.garbage import pattern
 from pallasim.machine.machine import Settings, unsupported
 from pallasim.rules import check_kernel
 from pallasim.targets import target_named
-from pallasim.targets.target import Operands
+from pallasim.targets.target import Leftover, Operands
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 
@@ -38,17 +39,15 @@ class Simulation:
         self.launch_count = 0
         self.unwritten_outputs = 0
         self.raise_refusal: Callable[[list[Finding], Exception], NoReturn] = _raise_plainly
+        self._leftovers: dict[Any, Leftover] = {}
         self._watchdog = Watchdog()
         self._lock = threading.Lock()  # XLA calls from a thread for each device
         target_named(chip.platform)
 
     def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
         """Where rules mirror JAX's refusal, they give every offending line instead of its first."""
-        mirrored = (
-            [each for each in check_kernel(kernel, self.chip, refused=True) if each.severity == "error"]
-            if kernel
-            else []
-        )
+        found = check_kernel(kernel, self.chip, refused=True) if kernel else []
+        mirrored = [each for each in found if each.severity == "error"]
         lines = {(at.file, at.line) for each in mirrored for at in each.locations[:1]}
         covered = (finding.locations[0].file, finding.locations[0].line) in lines
         self.raise_refusal(mirrored if covered else [finding, *mirrored], error)
@@ -62,6 +61,15 @@ class Simulation:
 
     def _errors(self, findings: list[Finding]) -> list[Finding]:
         return [each for each in findings if each.severity == "error" and each.code not in self.options.ignore]
+
+    def finish(self, completed: bool = True) -> None:
+        """No more launches will come, so whatever they left in semaphores is a fault, unless the program broke off."""
+        with self._lock:
+            leftovers, self._leftovers = self._leftovers, {}
+            self._record(each.finding for each in leftovers.values() if each.finding and completed)
+
+    def _record(self, findings: Iterable[Finding]) -> None:
+        self.findings.extend(finding for finding in findings if finding.code not in self.options.ignore)
 
     def cancel(self) -> None:
         self._watchdog.stop("was interrupted")
@@ -77,10 +85,10 @@ class Simulation:
                 self.unwritten_outputs += 1
                 findings += [_unwritten_output(executable.kernel)] * self.options.strict
             self.launch_count += 0 in devices
-            self.findings.extend(finding for finding in findings if finding.code not in self.options.ignore)
+            self._record(findings)
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
-        runner = Runner(executable, devices, self._watchdog.watch)
+        runner = Runner(executable, devices, self._watchdog.watch, self._leftovers)
         self._watchdog.start(self.options.timeout)
         try:
             # Blocks are too small for BLAS's threads, which spin and cost tenfold on a busy machine.
@@ -92,6 +100,13 @@ class Simulation:
             outcome = Outcome([_internal_error(executable.kernel, error)], finished=False)
         finally:
             reason = self._watchdog.finish()
+        for key, leftover in runner.left.items():
+            if leftover is None:
+                self._leftovers.pop(key, None)
+            else:
+                self._leftovers[key] = leftover
+        if outcome.finished and executable.kernel.replicated:
+            outcome.findings += check_replication(executable.kernel, devices)
         if reason and not any(finding.kind == "timeout" for finding in outcome.findings):
             outcome.findings.append(_stopped_while_checking(executable.kernel, reason))
         return outcome
@@ -103,7 +118,7 @@ class Simulation:
         if self.options.schedules == 1:
             return outcome
         outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
-        other = Runner(runner.executable, runner.spare_operands(), self._watchdog.watch)
+        other = Runner(runner.executable, runner.spare_operands(), self._watchdog.watch, self._leftovers)
         for seed in range(first + 1, first + self.options.schedules):
             known = {finding.identity for finding in outcome.findings}
             found = run_checked(other, Settings(self.chip.name, seed, visible=False)).findings

@@ -1,49 +1,20 @@
-"""Counting semaphores, and what a wait on one proves.
+"""Counting semaphores.
 
-A wait proves a signal only if the count could not have been reached without it. The bytes of copies arrive in any
-order, so a copy is proven only once everything sent so far has been consumed.
-
-A signal that this run sends after a wait could have come before it, unless it is ordered after the wait. Such a
-signal is a rival of the wait. Rivals are noted as they turn up and the launch is replayed with them known, so that
-what is found does not depend on the schedule.
+The bytes of copies arrive in any order, so a wait proves a copy done only if it leaves nothing that could have been
+sent by then unconsumed. What else a wait proves is in `proofs`.
 """
 
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.machine.access import complete
-from pallasim.machine.clocks import Clock, common, join
+from pallasim.machine.clocks import covers
+from pallasim.machine.proofs import Epoch, Proof, Signal
 from pallasim.machine.shadow import Access
 from pallasim.machine.threads import Thread, Wait
 
-_WAITS_KEPT = 16
-
-
-class Signal:
-    __slots__ = ("accesses", "amount", "clock", "site", "slot", "thread", "time")
-
-    def __init__(self, thread: Thread, site: Location, amount: int, accesses: Sequence[Access] | None) -> None:
-        self.thread = thread
-        self.site = site
-        self.amount = amount
-        self.accesses = accesses  # of the copy that sends it; None for a thread's own signal
-        self.slot = thread.slot
-        self.time = thread.clock[thread.slot]
-        self.clock: Clock | None = None
-
-    def __eq__(self, other: object) -> bool:
-        """A replay sends the same signals at the same epochs."""
-        return isinstance(other, Signal) and (self.slot, self.time) == (other.slot, other.time)
-
-    def implies(self, other: "Signal") -> bool:
-        """Whether the arrival of this signal shows that the thread which sends `other` got that far."""
-        if other.accesses is not None:
-            return False
-        return (
-            self.time >= other.time if self.slot == other.slot else (self.clock or {}).get(other.slot, 0) >= other.time
-        )
+_SIGNALS_NAMED = 32
 
 
 class Semaphore:
@@ -55,143 +26,167 @@ class Semaphore:
         self.counts_bytes = counts_bytes
         self.owner = owner
         self.value = 0
-        self._copies: list[Signal] = []
-        self._senders: dict[int, deque[Signal]] = {}
-        self._totals: dict[int, int] = {}
-        self._proven: Clock = {}
-        self._waiters: list[Thread] = []
-        self._wait_count = 0
-        self._waits: deque[tuple[int, int, int, list[Signal]]] = deque(maxlen=_WAITS_KEPT)
-        self._inconclusive: Location | None = None
+        self.copies: list[Signal] = []  # that no wait has proved done
+        self.watcher: Callable[[Thread, Location], None] | None = None  # told of every signal
+        self._plain: list[Signal] = []  # the latest other signals since it was last zero
+        self._log: list[Signal] = []  # from other threads; an owner empties it as it reads it
+        self._proofs: dict[int, Proof] = {}  # by the waiter's slot, or just the owner's
+        self._unsent: dict[Epoch, Signal] | None = None  # rivals that an earlier run met
+        self._waiters: list[tuple[Thread, int]] = []
+        self._last_wait: tuple[Location, int] | None = None
+        self._inconclusive = False
 
     def __str__(self) -> str:
         return self.name
 
-    def _amount(self, amount: int) -> str:
+    def quantity(self, amount: int) -> str:
         return f"{amount} bytes" if self.counts_bytes else str(amount)
 
     def signal(self, thread: Thread, site: Location, amount: int, accesses: Sequence[Access] | None = None) -> None:
-        self.value += amount
         if amount <= 0:
+            self.value += amount
             return
-        signal = Signal(thread, site, amount, accesses)
+        signal = Signal(thread.name, site, amount, accesses)
         if thread is not self.owner:
+            signal.slot = thread.slot
             signal.clock = thread.release()
-            self._find_contested_waits(signal)
-        if accesses is not None:
-            self._copies.append(signal)
-        else:
-            self._senders.setdefault(signal.slot, deque()).append(signal)
-            self._totals[signal.slot] = self._totals.get(signal.slot, 0) + amount
-        while self._waiters:
-            thread.machine.scheduler.wake(self._waiters.pop())
+            signal.time = signal.clock[signal.slot]
+            self._log.append(signal)
+            if self._proofs:
+                self._note_if_rival(thread, signal)
+            elif thread.machine.settings.rivals:
+                self._foresight(thread).pop((signal.slot, signal.time), None)
+        self.deposit(signal)
+        if self._waiters:
+            self._wake()
+        if self.watcher:
+            self.watcher(thread, site)
 
-    def _find_contested_waits(self, signal: Signal) -> None:
-        machine = signal.thread.machine
-        assert signal.clock is not None
-        for number, slot, time, proven in reversed(self._waits):
-            if signal.clock.get(slot, 0) >= time:
-                break
-            if not all(map(signal.implies, proven)) and signal not in machine.settings.rivals.get(
-                (self.key, number), ()
-            ):
-                machine.new_rivals.setdefault((self.key, number), []).append(signal)
+    def deposit(self, signal: Signal) -> None:
+        """Adds to the count, and tells a waiter nothing more."""
+        self.value += signal.amount
+        if signal.accesses is not None:
+            self.copies.append(signal)
+        else:
+            self._plain.append(signal)
+            if len(self._plain) > 2 * _SIGNALS_NAMED:
+                del self._plain[:_SIGNALS_NAMED]
+
+    def _wake(self) -> None:
+        for thread, amount in self._waiters:
+            if amount <= self.value:
+                thread.machine.scheduler.wake(thread)
+        self._waiters = [waiter for waiter in self._waiters if waiter[1] > self.value]
+
+    def _foresight(self, thread: Thread) -> dict[Epoch, Signal]:
+        if self._unsent is None:
+            self._unsent = {(each.slot, each.time): each for each in thread.machine.settings.rivals.get(self.key, ())}
+        return self._unsent
+
+    def _note_if_rival(self, thread: Thread, signal: Signal) -> None:
+        foreseen = self._unsent.pop((signal.slot, signal.time), None) if self._unsent else None
+        if foreseen and covers(signal.clock, foreseen.clock):
+            return
+        for proof in self._proofs.values():
+            if proof.is_contested_by(signal):
+                thread.machine.new_rivals.setdefault(self.key, []).append(signal)
+                return
 
     def wait(self, thread: Thread, site: Location, amount: int, decrement: bool = True) -> None:
         while self.value < amount:
-            self._waiters.append(thread)
+            self._waiters.append((thread, amount))
             thread.machine.scheduler.block(thread, Wait(site, lambda: self._describe_wait(amount), self))
         spare = self.value - amount
         if decrement:
             self.value = spare
-        self._learn(thread, site, spare)
+            self._last_wait = site, amount
+        self._learn(thread, spare)
 
     def _describe_wait(self, amount: int) -> str:
-        return f"waits for {self._amount(amount)} on {self.name}, which has {self._amount(self.value)}"
+        return f"waits for {self.quantity(amount)} on {self.name}, which has {self.quantity(self.value)}"
 
     def read(self, thread: Thread, site: Location) -> int:
         """Seeing a count orders as much as waiting for it would."""
         thread.machine.scheduler.pause(thread)
-        self._learn(thread, site, 0, polled=True)
+        self._learn(thread, 0)
         return self.value
 
-    def _learn(self, thread: Thread, site: Location, spare: int, polled: bool = False) -> None:
+    def _learn(self, thread: Thread, spare: int) -> None:
         """`spare` is how much of what has been sent the thread's progress did not need."""
-        self._wait_count += 1
-        known_rivals = thread.machine.settings.rivals
-        rivals = known_rivals.get((self.key, self._wait_count), ()) if known_rivals and not polled else ()
-        if spare or rivals:
-            proven = self._take_needed(spare + sum(rival.amount for rival in rivals), rivals)
-            candidates = [*(queue[0] for queue in self._senders.values()), *self._copies[:_WAITS_KEPT], *rivals]
-            if not proven and len(self._copies) <= _WAITS_KEPT and self._pending_total() > spare:
-                join(thread.clock, common(each.clock for each in candidates))
-            self._inconclusive = site if self._copies else None
+        waiter = -1 if self.owner else thread.slot
+        proof = self._proofs.get(waiter) or self._proofs.setdefault(waiter, Proof())
+        if self.owner:
+            fresh, self._log = self._log, []
         else:
-            proven, self._copies, self._inconclusive = self._copies, [], None
-            if self._senders:
-                proven += [signal for queue in self._senders.values() for signal in queue]
-                self._senders, self._totals = {}, {}
-        now = thread.clock[thread.slot]
-        for signal in proven:
-            if signal.clock is not None:
-                join(self._proven, signal.clock)
-            if signal.accesses:
-                complete(signal.accesses, thread.slot, now)
-        if self._proven:
-            join(thread.clock, self._proven)
-        if proven and not polled:
-            self._waits.append((self._wait_count, thread.slot, now, proven))
+            fresh, proof.seen = self._log[proof.seen :], len(self._log)
+        if thread.machine.settings.rivals:
+            proof.add(fresh)
+            proof.admit_rivals(thread, self._foresight(thread))
+            fresh, spare = [], spare + proof.rival_total
+        self._inconclusive = bool(spare)
+        if not self.value and self._plain:
+            self._plain = []
+        if spare:
+            proof.add(fresh)
+            proof.learn_some(thread, spare, self.counts_bytes)
+        else:
+            proof.learn_all(thread, fresh, proves_copy=bool(self.copies))
+            self._complete_copies(thread)
 
-    def _pending_total(self) -> int:
-        return sum(self._totals.values()) + sum(copy.amount for copy in self._copies)
-
-    def _take_needed(self, spare: int, rivals: Sequence[Signal]) -> list[Signal]:
-        """Removes the threads' signals that, with all that imply them, amount to more than can be spared."""
-        needed = []
-        for slot, queue in list(self._senders.items()):
-            while queue:
-                first = queue[0]
-                behind = self._totals[slot] + sum(rival.amount for rival in rivals if rival.implies(first))
-                if behind <= spare and len(self._senders) <= _WAITS_KEPT:
-                    others = (other for other, signals in self._senders.items() if signals[0].implies(first))
-                    behind += sum(self._totals[other] for other in others if other != slot)
-                if behind <= spare:
-                    break
-                needed.append(queue.popleft())
-                self._totals[slot] -= first.amount
-            if not queue:
-                del self._senders[slot], self._totals[slot]
-        return needed
+    def _complete_copies(self, thread: Thread) -> None:
+        for copy in self.copies:
+            complete(copy.accesses or (), thread.slot, thread.clock[thread.slot])
+        self.copies = []
 
     def doubt(self) -> str | None:
         """Why a wait that has passed did not prove the copies in flight."""
-        if self._inconclusive is None:
+        if not (self._inconclusive and self.copies and self._last_wait):
             return None
+        site, amount = self._last_wait
+        if len(self.copies) == 1 and amount < self.copies[0].amount:
+            return f"the wait at line {site.line} covers only {amount} of the copy's {self.copies[0].amount} bytes"
         return (
-            f"the wait at line {self._inconclusive.line} does not say which copy finished: several can signal "
+            f"the wait at line {site.line} does not say which copy finished: several can signal "
             f"{self.name}, in any order. Give each its own semaphore, or wait for all of them first"
         )
 
+    def unconsumed(self) -> list[Signal]:
+        """The signals that the count can still be made of."""
+        return [*self.copies, *self._plain] if self.value else []
+
+    def pretend_signalled(self) -> None:
+        """Lets those who wait go on."""
+        self.value = max([self.value, *(amount for _, amount in self._waiters)])
+        self._wake()
+
     def close(self, thread: Thread, site: Location, checked: bool = True) -> None:
         """Ends its lifetime, at which it must be zero."""
-        pending = [*self._copies, *(signal for queue in self._senders.values() for signal in queue)]
-        if not pending and not self.value:
-            return
         if self.value and checked:
-            thread.machine.report(self._left_nonzero(site, pending), thread)
-        for copy in self._copies:
-            complete(copy.accesses or (), thread.slot, thread.clock[thread.slot])
-        self.value, self._copies, self._senders, self._totals, self._inconclusive = 0, [], {}, {}, None
+            thread.machine.report(
+                self.left_nonzero(site, "when its scope ends", "must be zero when this returns"), thread
+            )
+        if self.copies:
+            self._complete_copies(thread)
+        if self.value:
+            self.value, self._plain, self._log, self._proofs = 0, [], [], {}
 
-    def _left_nonzero(self, site: Location, pending: list[Signal]) -> Finding:
-        sites = {each.site: f"adds {self._amount(each.amount)} to {self.name}" for each in reversed(pending)}
-        locations = [at.labelled(label) for at, label in sites.items()]
-        copies = bool(self._copies)
+    def left_nonzero(self, site: Location, when: str, label: str) -> Finding:
+        own = self.owner.name if self.owner else None
+        locations = [
+            each.site.labelled(
+                f"adds {self.quantity(each.amount)} to {self.name}"
+                + (f" ({each.sender})" if each.sender != own else "")
+            )
+            for each in {each.site: each for each in self.unconsumed()}.values()
+        ]
+        if self._last_wait:
+            locations.append(self._last_wait[0].labelled(f"the last wait takes {self.quantity(self._last_wait[1])}"))
+        copies = bool(self.copies)
         return Finding(
             kind="unbalanced-sync",
             code="copy-never-awaited" if copies else "semaphore-left-nonzero",
             message=("a copy is not awaited in full: " if copies else "")
-            + f"`{self.name}` still holds {self._amount(self.value)} when its scope ends",
-            locations=(*locations, site.labelled(f"{self.name} must be zero when this returns")),
-            help=f"wait for every {'copy, with its full size,' if copies else 'signal'} before the scope ends",
+            + f"`{self.name}` still holds {self.quantity(self.value)} {when}",
+            locations=(*locations, site.labelled(f"{self.name} {label}")),
+            help=f"wait for every {'copy, with its full size' if copies else 'signal'}",
         )

@@ -14,7 +14,10 @@ from pallasim.targets.target import Operands
 
 
 def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Allocation]) -> dict[Allocation, Buffer]:
-    """`shared` holds the operands that several threads can reach. An alias and its output get the same buffer."""
+    """`shared` holds the operands that several threads can reach. An alias and its output get the same buffer.
+
+    Semaphores get none.
+    """
     sources = {output: position for position, output in kernel.aliases.items()}
 
     def buffer(array: np.ndarray, names: list[Allocation], initialized: bool) -> Buffer:
@@ -33,13 +36,15 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
 
     buffers: dict[Allocation, Buffer] = {}
     for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):
+        if output.type.holds != "data":
+            continue
         names = [output]
         if position in sources:
             array[...] = operands.inputs[sources[position]]
             names.append(kernel.inputs[sources[position]])
         buffers |= dict.fromkeys(names, buffer(array, names, initialized=position in sources))
     for allocation, array in zip(kernel.inputs, operands.inputs, strict=True):
-        if allocation not in buffers:
+        if allocation not in buffers and allocation.type.holds == "data":
             buffers[allocation] = buffer(array.copy() if allocation in kernel.written else array, [allocation], True)
     return buffers
 
@@ -47,8 +52,7 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
 def seal_outputs(machine: Machine, kernel: Kernel, buffers: dict[Allocation, Buffer]) -> None:
     """Fills what the launch left unwritten with garbage."""
     for output in kernel.outputs:
-        buffer = buffers[output]
-        if buffer.missing and output.type.holds == "data":
+        if (buffer := buffers.get(output)) and buffer.missing:
             machine.left_unwritten = True
             buffer.fill_unwritten(buffer.view(), machine.garbage.value(None, buffer.array.dtype))
 

@@ -8,6 +8,7 @@ from pallasim.machine import access
 from pallasim.machine.access import element
 from pallasim.machine.views import View
 from pallasim.targets.tpu.cores import Core
+from pallasim.targets.tpu.entry import check_signal
 
 
 def on_peer(view: View, peer: Core | None) -> View:
@@ -60,6 +61,8 @@ def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
 
 
 def _signal(core: Core, site: Location, semaphore: View, amount: int, peer: Core | None) -> None:
+    if peer is not None and peer.device.started and peer.device is not core.device:
+        check_signal(core, site, semaphore, peer.device)
     element(core, site, on_peer(semaphore, peer)).signal(core, site, amount)
 
 

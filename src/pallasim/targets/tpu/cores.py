@@ -7,6 +7,7 @@ Another core can reach it at any time, and it turns to garbage whenever its scop
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,6 @@ from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.clocks import Clock
 from pallasim.machine.machine import Machine
 from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.threads import Thread
@@ -30,6 +30,11 @@ _CORE_NAMES = {
 }
 
 
+@lru_cache(maxsize=256)
+def _element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [name + (str(list(index)) if index else "") for index in np.ndindex(shape)]
+
+
 class Device:
     def __init__(self, job: Job, number: int, peers: dict[int, Device], buffers: dict[Allocation, Buffer]) -> None:
         self.job = job
@@ -37,7 +42,8 @@ class Device:
         self.peers = peers
         self.operands = buffers
         self.sharing = sharing_of(job.kernel)
-        self.started: Clock = {}  # the one epoch at which it starts the kernel, if other devices can tell
+        self.started: tuple[int, int] | None = None  # the epoch, unless all devices start together
+        self.greeted_by: dict[int, Location] = {}  # the devices that signal its barrier semaphore
         self.cores: dict[tuple[str, tuple[int, ...]], Core] = {}
         self.views: dict[tuple[Allocation, object], View] = {}  # by allocation and holder
 
@@ -48,7 +54,9 @@ class Core(Thread):
         self.device = device
         self.kind = kind
         self.indices = indices
+        self.may_replicate = kind != "tensorcore"
         self.views: dict[Allocation, View] = {}
+        self.scope_ends: dict[Buffer, Location] = {}  # of the semaphores that other cores signal
         self.units: dict[Any, Any] = {}  # the state of its random number generator, matrix units and the like
 
     def view_of(self, allocation: Allocation) -> View:
@@ -80,22 +88,23 @@ class Core(Thread):
         return buffer
 
     def semaphores(self, allocation: Allocation) -> np.ndarray:
-        array = np.empty(allocation.type.shape, object)
-        for index in np.ndindex(array.shape):
-            name = allocation.name + (str(list(index)) if index else "")
-            array[index] = Semaphore(name, (self.name, allocation, index), allocation.type.holds == "dma", self)
-        return array
+        counts_bytes, names = allocation.type.holds == "dma", _element_names(allocation.name, allocation.type.shape)
+        array = np.empty(len(names), object)
+        array[:] = [Semaphore(name, (self.name, allocation, name), counts_bytes, self) for name in names]
+        return array.reshape(allocation.type.shape)
 
     def guard_entry(self, buffer: Buffer) -> None:
         """Until its owner has started the kernel, a buffer's memory belongs to whatever ran before."""
         if buffer.shared and self.device.started:
-            [epoch] = self.device.started.items()
-            access.occupy(self, self.device.job.kernel.site, buffer.view(), "the kernel starts here", epoch)
+            access.occupy(
+                self, self.device.job.kernel.site, buffer.view(), "the kernel starts here", self.device.started
+            )
 
     def check_semaphores(self, site: Location, buffer: Buffer) -> None:
         checked = not self.device.job.kernel.options.get("disable_semaphore_checks")
         for semaphore in buffer.array.flat:
-            semaphore.close(self, site, checked)
+            if semaphore.value or semaphore.copies:
+                semaphore.close(self, site, checked)
 
 
 def _alloc(core: Core, site: Location, allocation: Allocation) -> View:
@@ -105,11 +114,18 @@ def _alloc(core: Core, site: Location, allocation: Allocation) -> View:
 def free(core: Core, site: Location, *views: View) -> None:
     # Semaphores first: a copy that nobody awaited is one fault, not also one for each buffer that it touches.
     for view in views:
-        if view.array.dtype.hasobject:
+        if view.buffer.key in core.device.sharing.signalled:
+            core.scope_ends[view.buffer] = site  # its signals come at any time, so the launch checks it at the end
+        elif view.array.dtype.hasobject:
             core.check_semaphores(site, view.buffer)
     for view in views:
-        if not view.array.dtype.hasobject:
-            access.release(core, site, view.buffer)
+        buffer = view.buffer
+        # Shared VMEM is one buffer for all subcores, and one that leaves the scope must not wipe it for the rest.
+        if not view.array.dtype.hasobject and not (buffer.shared and buffer.key.type.space == "vmem_shared"):
+            access.release(core, site, buffer)
+            for other in core.device.sharing.reusers.get(buffer.key, ()):
+                note = f"`{buffer.name}`, whose memory `{other.name}` can reuse, lives until here"
+                access.occupy(core, site, core.view_of(other), note)
 
 
 def _peer(

@@ -1,63 +1,69 @@
 """Starts a kernel's programs on the cores of every device, and checks what they leave behind."""
 
+import itertools
 from functools import partial
 
-import numpy as np
-
-from pallasim.ir import Kernel
-from pallasim.machine.clocks import Clock
+from pallasim.chips import Chip
+from pallasim.machine.clocks import widen
 from pallasim.machine.machine import Machine
 from pallasim.targets.common import operand_buffers, seal_outputs
 from pallasim.targets.target import Job
+from pallasim.targets.tpu.carried import Carried
 from pallasim.targets.tpu.cores import Core, Device
+from pallasim.targets.tpu.entry import check_pattern, order_starts
 from pallasim.targets.tpu.sharing import sharing_of
+
+_MANY_DEVICES = 16  # beyond it, joining dictionaries costs more than calling NumPy
 
 
 def run(machine: Machine, job: Job) -> None:
     kernel = job.kernel
     shared = sharing_of(kernel).shared_operands(machine.settings.isolate)
-    devices: dict[int, Device] = {}
+    peers: dict[int, Device] = {}
     for number, operands in job.devices.items():
-        devices[number] = Device(job, number, devices, operand_buffers(kernel, operands, shared))
-    for device in devices.values():
-        _start_cores(machine, device)
-    _order_starts(kernel, list(devices.values()))
+        peers[number] = Device(job, number, peers, operand_buffers(kernel, operands, shared))
+    devices = list(peers.values())
+    cores = [core for device in devices for core in _add_cores(machine, device)]
+    if len(devices) > _MANY_DEVICES:
+        for core, clock in zip(cores, widen([core.clock for core in cores]), strict=True):
+            core.clock = clock
+    order_starts(devices)
+    carried = Carried(job)
+    carried.restore(cores)
+    functions = {program.core: function for program, function in zip(kernel.programs, job.programs, strict=True)}
+    for core in (core for core in cores if core.kind in functions):
+        refs = [core.view_of(operand) for operand in (*kernel.inputs, *kernel.outputs)]
+        machine.scheduler.spawn(core, partial(functions[core.kind], core, core.device.number, *core.indices, *refs))
     machine.run()
-    for device in devices.values():
-        if machine.finished:
-            _check_semaphores(device)
-        seal_outputs(machine, kernel, device.operands)
-
-
-def _start_cores(machine: Machine, device: Device) -> None:
-    kernel = device.job.kernel
-    for program, function in zip(kernel.programs, device.job.programs, strict=True):
-        for indices in np.ndindex(program.shape):
-            core = device.cores[program.core, indices] = Core(machine, device, program.core, indices)
-            refs = [core.view_of(operand) for operand in (*kernel.inputs, *kernel.outputs)]
-            machine.scheduler.spawn(core, partial(function, core, device.number, *indices, *refs))
-
-
-def _order_starts(kernel: Kernel, devices: list[Device]) -> None:
-    """The cores of a device start together. So do devices, unless the kernel gives up Mosaic's default barrier."""
-    if kernel.mesh.size == 1 or "peer" not in kernel.operations:
-        return
-    together = "barrier_semaphore" not in kernel.operations and not kernel.options.get("skip_device_barrier")
-    start: Clock = {}
-    for device in devices:
-        cores = list(device.cores.values())
-        if not together or not start:
-            start = {cores[0].machine.new_slot(): 1}
+    if machine.finished:
+        check_pattern(machine, job, devices)
         for core in cores:
-            core.clock.update(start)
-        device.started = start
-        for buffer in set(device.operands.values()):
-            cores[0].guard_entry(buffer)
+            _check_semaphores(core)
+    for device in devices:
+        seal_outputs(machine, kernel, device.operands)
+    carried.save(machine.finished)
 
 
-def _check_semaphores(device: Device) -> None:
+def _add_cores(machine: Machine, device: Device) -> list[Core]:
+    """A core that runs no program takes part too if it holds a semaphore operand, on which a later launch waits."""
+    kernel, chip = device.job.kernel, device.job.chip
+    shapes = {program.core: program.shape for program in kernel.programs}
+    for kind in sorted({each.type.owner for each in device.sharing.lasting if each.type.owner}):
+        shapes.setdefault(kind, _all_cores(chip, kind))
+    for kind, shape in shapes.items():
+        for indices in itertools.product(*map(range, shape)):
+            device.cores[kind, indices] = Core(machine, device, kind, indices)
+    return list(device.cores.values())
+
+
+def _all_cores(chip: Chip, kind: str) -> tuple[int, ...]:
+    if kind == "tensorcore" or chip.sparse_core is None:
+        return (chip.cores,)
+    return (chip.sparse_core.cores,) + (chip.sparse_core.subcores,) * (kind == "vector_subcore")
+
+
+def _check_semaphores(core: Core) -> None:
     """A signal from another core can arrive after the scope of its semaphore has ended."""
-    for core in device.cores.values():
-        for view in core.views.values():
-            if view.array.dtype.hasobject:
-                core.check_semaphores(device.job.kernel.site, view.buffer)
+    for allocation, view in core.views.items():
+        if view.array.dtype.hasobject and allocation not in core.device.sharing.lasting:
+            core.check_semaphores(core.scope_ends.get(view.buffer, core.device.job.kernel.site), view.buffer)

@@ -9,8 +9,23 @@ from pallasim.ir import Allocation, Kernel
 
 class Sharing:
     def __init__(self, kernel: Kernel) -> None:
-        remote_copies = [op for op in kernel.walk() if op.name == "dma_start" and op.named("peer")]
-        self.remote = frozenset(root for op in remote_copies for ref in op.named("target") for root in ref.roots)
+        remote = [op for op in kernel.walk() if op.name in ("dma_start", "fetch_and_add") and op.named("peer")]
+        self.remote = frozenset(root for op in remote for ref in op.named(*op.signature.writes) for root in ref.roots)
+        self.signalled = frozenset(
+            root
+            for op in kernel.walk()
+            if op.name in ("dma_start", "semaphore_signal") and op.named("peer")
+            for root in op.named("semaphore")[0].roots
+        )
+        self.reusers = _reusers(kernel, self.remote) if self.remote else {}
+        barriers = [op.attributes["allocation"] for op in kernel.walk() if op.name == "barrier_semaphore"]
+        self.barrier: Allocation | None = barriers[0] if barriers else None
+        # Without an id or a tag, JAX gives the kernel a barrier semaphore of its own.
+        ids = kernel.options.get("collective_id"), self.barrier and self.barrier.details, kernel.site
+        self.collective_id = next(each for each in ids if each is not None)
+        semaphores = [each for each in (*kernel.inputs, *kernel.outputs) if each.type.holds != "data"]
+        self.lasting = frozenset([*semaphores, *barriers])  # the semaphores that outlive the launch
+        self._waits = [op.operands for op in kernel.walk() if op.name == "dma_wait"]
         self.cores = sum(math.prod(program.shape) for program in kernel.programs)
         self.operands = frozenset([*kernel.inputs, *kernel.outputs])
         # An operand that only a pipeline touches has its own checks.
@@ -32,8 +47,31 @@ class Sharing:
             return self.operands
         return self.remote | self._among_parallel_indices if isolate else self.remote
 
+    def awaited_with(self, semaphore: Allocation) -> set[Allocation]:
+        """The buffers that waits on this semaphore name."""
+        return {root for ref, awaited in self._waits if semaphore in awaited.roots for root in ref.roots}
+
     def is_shared(self, allocation: Allocation) -> bool:
         return allocation in self.remote or (self.cores > 1 and allocation.type.space in ("hbm", "vmem_shared"))
+
+
+def _reusers(kernel: Kernel, remote: frozenset[Allocation]) -> dict[Allocation, list[Allocation]]:
+    """For each scoped buffer, those of `remote` that can lie in its memory, since the two never live together."""
+    reusers = {}
+    for program in kernel.programs:
+        live: set[Allocation] = set()
+        neighbours: dict[Allocation, set[Allocation]] = {}
+        for op in program.body.walk():
+            if op.name == "alloc" and op.result.type.space in ("vmem", "smem"):
+                live.update(op.result.roots)
+                for each in live:
+                    neighbours.setdefault(each, set()).update(live)
+            elif op.name == "free":
+                live.difference_update(*(ref.roots for ref in op.operands))
+        for buffer, together in neighbours.items():
+            apart = (each for each in neighbours if each in remote and each not in together)
+            reusers[buffer] = [each for each in apart if each.type.space == buffer.type.space]
+    return reusers
 
 
 _KNOWN: WeakKeyDictionary[Kernel, Sharing] = WeakKeyDictionary()
