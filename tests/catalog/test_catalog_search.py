@@ -100,6 +100,7 @@ def test_only_the_most_specific_entry_is_given(text, code):
         ("logical shape bigger than content shape", "interpreter-logical-shape"),
         ("indexing barrier not supported in interpret mode", "interpreter-barrier-indexing"),
         ("read-befor-wait", "read-before-wait"),
+        ("NotImplementedError: Only copies transferring a number of bytes divis", "gpu-copy-size"),
     ],
 )
 def test_a_half_remembered_phrase_finds_its_entry(phrase, code):
@@ -132,6 +133,10 @@ def test_a_half_remembered_phrase_finds_its_entry(phrase, code):
         "UserWarning: resource_tracker: There appear to be 1 leaked semaphore objects",
         "error[E0502]: cannot borrow `v` as mutable",
         "Segmentation fault (core dumped)",
+        "TypeError: expected str, not int",
+        "ValueError: dim must be a multiple of 8, got: 3",
+        "NotImplementedError: Unsupported cast: float32 -> complex64",
+        "NotImplementedError: static_slice with partial slices does not support nontrivial array sharding.",
     ],
 )
 def test_an_unrelated_text_finds_nothing(text):

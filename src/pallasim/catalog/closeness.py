@@ -11,9 +11,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-# Two ways to be close: (words in common, share of the text's weight that they are, share of the wording's).
-_HALF_REMEMBERED = (2, 0.8, 0.3)
-_REWORDED = (4, 0.55, 0.8)
+# Ways to be close: (words in common, share of the text's weight that they are, share of the wording's).
+# A line that names its exception was copied, so it can only be another release's wording, or be cut short.
+_COPIED = ((4, 0.6, 0.85), (4, 0.95, 0.45), (3, 0.95, 0.7))
+_REMEMBERED = (*_COPIED, (3, 0.8, 0.35), (2, 0.95, 0.4))
 # A few words that many entries use are no evidence. The unit is the weight of a word that one entry uses.
 _LEAST_EVIDENCE = 1.1
 
@@ -30,7 +31,7 @@ _FILLER = frozenset(
 def words(text: str) -> set[str]:
     """The stems of the words that carry meaning. Numbers are values, not wording."""
     found = re.findall(r"[a-z][a-z0-9]*", re.sub(r"\b\w{1,40}(?:Error|Exception)\b", " ", text).lower())
-    return {re.sub(r"(?<=...)(?:ing|ed|es|(?<!s)s|e)$", "", word) for word in found if word not in _FILLER}
+    return {re.sub(r"(?<=...)(?:(?<=....)ing|ed|es|(?<!s)s|e)$", "", word) for word in found if word not in _FILLER}
 
 
 class Index:
@@ -41,31 +42,31 @@ class Index:
         self._users = Counter(word for entry in self._wordings for word in set().union(*entry))
         self._heaviest = math.log(1 + len(self._wordings))
 
-    def scores(self, text: str) -> dict[int, float]:
+    def scores(self, text: str, copied: bool) -> dict[int, float]:
         """How close each close entry is, up to 1."""
         asked = {self._respelled(word) for word in words(text)}
         scores = {}
         for index, wordings in enumerate(self._wordings):
-            if score := max((self._score(asked, wording) for wording in wordings), default=0):
+            if score := max(
+                (self._score(asked, wording, _COPIED if copied else _REMEMBERED) for wording in wordings), default=0
+            ):
                 scores[index] = score
         return scores
 
     def _respelled(self, word: str) -> str:
-        if word in self._users or len(word) < 5:
+        if word in self._users or len(word) < 4:
             return word
         similar = [known for known in self._users if known[:2] == word[:2]]
-        return next(iter(difflib.get_close_matches(word, similar, n=1, cutoff=0.84)), word)
+        misspelt = difflib.get_close_matches(word, similar, n=1, cutoff=0.84)
+        return min(misspelt or [known for known in similar if known.startswith(word)] or [word])
 
     def _weight(self, some: set[str]) -> float:
         return sum(math.log(1 + len(self._wordings) / max(self._users[word], 1)) for word in some) / self._heaviest
 
-    def _score(self, asked: set[str], wording: set[str]) -> float:
+    def _score(self, asked: set[str], wording: set[str], ways: Iterable[tuple[int, float, float]]) -> float:
         shared = asked & wording
         if (evidence := self._weight(shared)) < _LEAST_EVIDENCE:
             return 0
         explained, repeated = evidence / self._weight(asked), evidence / self._weight(wording)
-        close = any(
-            len(shared) >= count and explained >= text and repeated >= own
-            for count, text, own in (_HALF_REMEMBERED, _REWORDED)
-        )
+        close = any(len(shared) >= count and explained >= text and repeated >= own for count, text, own in ways)
         return (2 * explained + repeated) / 3 if close else 0

@@ -49,13 +49,14 @@ def explain(text: str | TextIO, records: Sequence[ForeignRecord] = ()) -> list[M
     candidates: list[Candidate] = [*entries(), *records]
     by_code = {entry.code: entry for entry in entries()}
     found: dict[int, Match] = {}
-    phrases: deque[str] = deque(maxlen=_ERROR_LINES)
+    phrase = ""
+    error_lines: deque[str] = deque(maxlen=_ERROR_LINES)
     for number, passage in enumerate(paste.passages(io.StringIO(text) if isinstance(text, str) else text)):
         if number == 0 and len(passage.text) <= _LONGEST_PHRASE:
             if named := _named(passage.text, candidates):
                 return named
-            phrases.append(passage.text)
-        phrases.extend(paste.error_lines(passage.text))
+            phrase = passage.text
+        error_lines.extend(paste.error_lines(passage.text))
         plausible = _plausible(candidates, passage.text)
         cited = [Match(by_code[code], "code") for code in _CITED_CODE.findall(passage.text) if code in by_code]
         matched = [Match(entry, "pattern", hit.values) for entry, hit in _by_pattern(passage, plausible)]
@@ -64,7 +65,7 @@ def explain(text: str | TextIO, records: Sequence[ForeignRecord] = ()) -> list[M
     ranked = sorted(found.values(), key=lambda m: (m.entry.generic, isinstance(m.entry, ForeignRecord), m.by))
     if any(not m.entry.generic and isinstance(m.entry, Entry) for m in ranked):
         return [m for m in ranked if not m.entry.generic]
-    return ranked or _by_closeness(set(phrases), candidates)
+    return ranked or _by_closeness(set(error_lines) or {phrase}, bool(error_lines), candidates)
 
 
 def _named(text: str, candidates: Sequence[Candidate]) -> list[Match]:
@@ -97,11 +98,11 @@ def _by_pattern(passage: Passage, candidates: Sequence[Candidate]) -> Iterator[t
         yield entry, hit
 
 
-def _by_closeness(phrases: set[str], candidates: Sequence[Candidate]) -> list[Match]:
+def _by_closeness(phrases: set[str], copied: bool, candidates: Sequence[Candidate]) -> list[Match]:
     index = closeness.Index(entry.wordings for entry in candidates)
     best: dict[int, float] = {}
     for phrase in phrases:
-        for number, score in index.scores(phrase).items():
+        for number, score in index.scores(phrase, copied).items():
             best[number] = max(score, best.get(number, 0))
     ranked = sorted(best, key=lambda number: (-best[number], number))[:_MOST_CLOSE]
     return [Match(candidates[number], "closeness") for number in ranked if best[number] >= 0.9 * best[ranked[0]]]
