@@ -53,6 +53,12 @@ class Result:
         marked = {first + n for n, line in enumerate(lines) if line.rstrip().endswith("# !")}
         assert marked <= {at.line for finding in self.findings for at in finding.locations}
 
+    def apart_from_replicas(self):
+        """The same result without the warning that cores repeat each other's writes, which it must have."""
+        others = [finding for finding in self.findings if finding.code != "replicated-write"]
+        assert others or [finding.severity for finding in self.findings] == ["warning"]
+        return Result(self.kernel, self.values, others)
+
     def is_clean_unless(self, bug, code, expected):
         self.has_fault(code) if bug else self.is_clean(expected)
 

@@ -1,5 +1,6 @@
 """Indirect copies, pushes without a semaphore, and cores that repeat each other's writes."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -123,7 +124,17 @@ def test_cores_may_write_one_place_only_with_the_same_bytes(bug):
         v[...] = jnp.arange(16) + jnp.where(jnp.arange(16) == 9, subcore() // 3 * bug, 0)
         pltpu.sync_copy(v, out)  # !
 
-    run(kernel, [], LANES, vmem(16), subcores=4, cores=2).is_clean_unless(bug, "overlapping-copies", LANES)
+    result = run(kernel, [], LANES, vmem(16), subcores=4, cores=2).apart_from_replicas()
+    result.is_clean_unless(bug, "overlapping-copies", LANES)
+
+
+@both
+def test_work_must_be_split_over_the_cores_too(bug):
+    def kernel(x, out):
+        me = subcore() if bug else 8 * jax.lax.axis_index("core") + subcore()
+        pltpu.sync_copy(x.at[me], out.at[me])  # !
+
+    run(kernel, [ROWS], ROWS, subcores=8, cores=2).is_clean_unless(bug, "replicated-write", ROWS)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -137,7 +148,7 @@ def test_a_repeated_write_still_races_what_follows_it(seed):
             v[...] += 1
             pltpu.sync_copy(v, out)  # !
 
-    run(kernel, [], LANES, vmem(16), subcores=2, seed=seed).has_fault("overlapping-copies")
+    run(kernel, [], LANES, vmem(16), subcores=2, seed=seed).apart_from_replicas().has_fault("overlapping-copies")
 
 
 @both
@@ -147,7 +158,8 @@ def test_scatters_from_two_subcores_may_share_a_row_only_if_they_agree_on_it(bug
         pltpu.sync_copy(table.at[mine + bug * subcore()], rows)
         pltpu.sync_copy(rows, out.at[mine])  # !
 
-    run(kernel, [TABLE], TABLE[:31], vmem(16, 128), subcores=2).is_clean_unless(bug, "overlapping-copies", TABLE[:31])
+    result = run(kernel, [TABLE], TABLE[:31], vmem(16, 128), subcores=2).apart_from_replicas()
+    result.is_clean_unless(bug, "overlapping-copies", TABLE[:31])
 
 
 @needs_jax_12

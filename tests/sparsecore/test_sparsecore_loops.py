@@ -136,3 +136,17 @@ def test_nested_loops_are_reported_exactly_when_two_iterations_meet(seed):
 
     meet = any(touched(a, 0) & touched(b, 0, shift) for a, b in itertools.permutations(range(3), 2))
     in_vmem(body, [np.arange(256, dtype=np.int32)], LANES).is_clean_unless(meet, CODE, LANES)
+
+
+@both
+def test_scatters_to_consecutive_lanes_need_no_check_at_run_time(bug, claimed):
+    def body(x, out):
+        lanes = jnp.arange(16)
+        _, ranks = plsc.sort_key_val(-x[pl.ds(0, 16)], lanes)
+
+        @plsc.parallel_loop(0, 4)
+        def _(i):
+            plsc.store_scatter(out, [(15 if bug else 16) * i + lanes], ranks + i)  # !
+
+    in_vmem(body, [X], X).is_clean_unless(bug, CODE, 15 - X % 16 + X // 16)
+    assert bool(claimed) == bug

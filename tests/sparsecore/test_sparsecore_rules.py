@@ -8,7 +8,7 @@ import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas import tpu_sc as plsc
-from subcores import LANES, both, in_vmem, run, shared, smem, vmem
+from subcores import LANES, both, in_vmem, run, shared, smem, subcore, vmem
 
 SCRATCH = (vmem(32), vmem(16, 16), vmem(64, dtype=jnp.bfloat16), smem(16), shared(16))
 
@@ -80,11 +80,13 @@ def test_the_rules_name_a_load_exactly_when_jax_refuses_it(subcores, layout_pass
     assert all(any(each.kind == "illegal" for each in findings(access).findings) for access in named)
 
 
-def test_a_finding_gives_the_real_shape_and_memory_space():
+def test_a_finding_gives_the_real_shape_and_memory_space_and_the_kernels_own_words():
     def body(x, out):
-        out[...] = jnp.full(16, x[1, 3])
+        column = out[...][0]
+        out[...] = jnp.full(16, x[1, column + 1])
 
     [finding] = in_vmem(body, [np.zeros((2, 32), np.int32)], LANES).findings
+    assert "`plsc.load_gather(x, [jnp.full(16, 1), jnp.full(16, column + 1)])[0]`" in finding.help
     assert "one int32" in finding.locations[0].label
     assert "of shape (2, 32), in VMEM" in finding.locations[0].label
 
@@ -104,7 +106,7 @@ def test_the_suggested_fix_is_legal_and_keeps_the_meaning(subscript, stores):
             s[0] = 13
             i, value = s[0], -7 if scalar else -jnp.arange(16)
             key, names = tuple(i if each == "i" else each for each in subscript), {"pl": pl, "plsc": plsc, "jnp": jnp}
-            names |= {"v": v, "i": i, "value": value, "key": key}
+            names |= {"v": v, "i": i, "j": i, "value": value, "key": key}
             if stores:
                 exec(fix or "v[key] = value", names)
             else:
@@ -137,7 +139,10 @@ def test_a_subcores_vmem_has_the_size_of_its_chip(device, words, bug):
 
 @both
 def test_shared_vmem_takes_from_the_subcores_own(bug):
-    result = run(copy_through, [LANES], LANES, vmem(2**16), shared(2**20 + bug), subcores=16)
+    def kernel(*refs):
+        pl.when(subcore() == 0)(lambda: copy_through(*refs))
+
+    result = run(kernel, [LANES], LANES, vmem(2**16), shared(2**20 + bug), subcores=16)
     result.is_clean_unless(bug, "sparsecore-capacity", LANES)
 
 

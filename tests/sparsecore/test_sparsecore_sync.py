@@ -7,7 +7,7 @@ import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas import tpu_sc as plsc
-from subcores import LANES, Result, both, run, shared, smem, subcore, vmem
+from subcores import LANES, Result, both, needs_jax_12, run, shared, smem, subcore, vmem
 
 import pallasim
 
@@ -134,6 +134,7 @@ def test_fetch_and_add_needs_a_subcore_that_runs(bug):
     run(kernel, [X], X, smem(1), subcores=4).is_clean_unless(bug, "no-such-device", X)
 
 
+@needs_jax_12
 @both
 def test_a_tensorcore_signals_a_sparsecore(bug):
     x = np.arange(1024, dtype=np.int32).reshape(8, 128)
@@ -151,14 +152,12 @@ def test_a_tensorcore_signals_a_sparsecore(bug):
 
     try:
         with pallasim.simulate("tpu-7x") as simulation:
-            make_mesh = pltpu.TensorCoreMesh if jax.__version_info__ >= (0, 11) else pltpu.create_tensorcore_mesh
-            dense = make_mesh(axis_name="tensorcore", num_cores=1)
+            dense = pltpu.TensorCoreMesh(axis_name="tensorcore", num_cores=1)
             sparse = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=1)
-            scratch = [pltpu.SemaphoreType.REGULAR(()) @ sparse]
-            call = pl.kernel(
-                [produce, consume], mesh=[dense, sparse], out_type=[jax.typeof(x)] * 2, scratch_types=scratch
-            )
-            result = Result(consume, np.asarray(jax.jit(call)(x)[1]), simulation.findings)
+            # JAX allows no scratch in a kernel for both kinds of core, so the semaphore is an output.
+            outputs = [jax.typeof(x), jax.typeof(x), pltpu.SemaphoreType.REGULAR(()) @ sparse]
+            call = pl.kernel([consume, produce], mesh=[sparse, dense], out_type=outputs)
+            result = Result(consume, np.asarray(jax.jit(lambda x: call(x)[1])(x)), simulation.findings)
     except pallasim.KernelError as error:
         result = Result(consume, None, error.findings)
     result.is_clean_unless(bug, "overlapping-copies", x)

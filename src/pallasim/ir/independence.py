@@ -55,7 +55,8 @@ class _Loop:
         if value in self._local:
             return self._spans.get(value)
         if value.type.shape:
-            return self._derive(value.definition) if value.definition else None
+            op = value.definition
+            return self._derive(op) if op and op.name in ("iota", "broadcast") else None
         return _Span(terms=frozenset([(value, 1)]))
 
     def _derive(self, op: Op) -> _Span | None:

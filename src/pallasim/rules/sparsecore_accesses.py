@@ -40,7 +40,11 @@ def _fault(op: Op, access: DirectAccess, fixes: Fixes, whole_registers: bool) ->
         return "sc-strided-access", f"this {noun} has a stride of {stride}, and must have 1", fixes.gather_instead()
     if shape and access.space == "SMEM":
         code = "sc-array-store-to-smem" if access.stores else "sc-array-load-from-smem"
-        return code, f"a SparseCore can only {verb} SMEM one scalar, not an array of shape {shape}", fixes.scalars()
+        return (
+            code,
+            f"a SparseCore can {noun} only scalars in SMEM, and this is an array of shape {shape}",
+            fixes.scalars(),
+        )
     if not shape and access.space != "SMEM":
         message = f"a SparseCore can {noun} a scalar only in SMEM, and `{fixes.name}` is in {access.space}"
         return f"sc-scalar-{noun}", message, fixes.one_lane()
@@ -58,6 +62,5 @@ def _finding(op: Op, access: DirectAccess, fixes: Fixes, code: str, message: str
     type = op.operands[0].type
     what = f"{type.dtype.name}{list(type.shape)}" if type.shape else f"one {type.dtype.name}"
     doing = f"stores {what} to" if access.stores else f"loads {what} from"
-    whole = next(iter(op.operands[0].roots)).type.shape
-    label = f"{doing} `{fixes.name}`, of shape {whole}, in {access.space}"
+    label = f"{doing} `{fixes.name}`, of shape {fixes.shape}, in {access.space}"
     return Finding(kind="illegal", code=code, message=message, locations=(op.site.labelled(label),), help=help)

@@ -1,17 +1,41 @@
 """What to write instead of a load or store that a SparseCore cannot do. Each fix changes no other element."""
 
+import ast
+import linecache
+
+from pallasim.findings import Location
 from pallasim.ir import Op
 from pallasim.ir.dialects.sparsecore import DirectAccess
 
 _INDEX_NAMES = "ijklmnop"
 
 
-class Fixes:
-    """Indices that are only known at run time are spelled `i`, `j` and so on, from the left."""
+def _subscript_at(site: Location) -> ast.Subscript | None:
+    lines = [linecache.getline(site.file, line).encode() for line in range(site.line, site.end_line + 1)]
+    if lines:
+        lines[-1] = lines[-1][: site.end_column]
+    try:
+        node = ast.parse(b"(" + b"".join(lines)[site.column :] + b")", mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+    return node if isinstance(node, ast.Subscript) else None
 
+
+def _spelled_starts(subscript: ast.Subscript | None, rank: int) -> list[str]:
+    """Where each index or slice starts, in the kernel's own words, or else as `i`, `j` and so on."""
+    parts = [] if not subscript else getattr(subscript.slice, "elts", [subscript.slice])
+    if len(parts) != rank or any(isinstance(part, ast.Starred) for part in parts):
+        return [_INDEX_NAMES[axis % len(_INDEX_NAMES)] for axis in range(rank)]
+    return [ast.unparse(part.args[0] if _is_slice(part) else part) for part in parts]
+
+
+def _is_slice(node: ast.expr) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) in ("pl.ds", "pl.dslice") and bool(node.args)
+
+
+class Fixes:
     def __init__(self, op: Op, access: DirectAccess, lanes: int, core: str) -> None:
         ref = op.operands[0]
-        self.name = min(root.name for root in ref.roots)
         self.core = core.replace("_", " ")
         self._access = access
         self._lanes = lanes
@@ -20,10 +44,19 @@ class Fixes:
         packing = max(4 // self._dtype.itemsize, 1)
         self._width = lanes * packing
         self.register_shapes = [(self._width,), (packing, lanes)] if packing > 1 else [(lanes,)]
-        names = iter(_INDEX_NAMES * len(access.starts))
-        self._starts = [next(names) if start is None else str(start) for start in access.starts]
-        # The subscript applies to a view when the kernel made one with `.at`, and the view's name is not known.
-        self._ref = self.name if {root.type.shape for root in ref.roots} == {access.indexed_shape} else "view"
+        subscript = _subscript_at(op.site)
+        spelled = _spelled_starts(subscript, len(access.starts))
+        self._starts = [
+            word if start is None else str(start) for word, start in zip(spelled, access.starts, strict=True)
+        ]
+        # JAX applies `view[...]` to the subscript that made the view, whose ref the source does not name.
+        if subscript and ast.unparse(subscript.slice) not in ("...", "()"):
+            self.name = self._ref = ast.unparse(subscript.value)
+            self.shape = access.indexed_shape
+        else:
+            root = min(ref.roots, key=lambda each: each.name)
+            self.name, self.shape = root.name, root.type.shape
+            self._ref = self.name if self.shape == access.indexed_shape else "view"
 
     def copy_instead(self) -> str:
         own = "SMEM" if self.core == "scalar subcore" or not self._shape else "VMEM"
@@ -53,7 +86,11 @@ class Fixes:
         indices = [f"jnp.full({self._lanes}, {start})" for start in self._starts]
         [axis] = sliced
         start, stride = self._starts[axis], access.strides[axis]
-        indices[axis] = ("" if start == "0" else f"{start} + ") + ("" if stride == 1 else f"{stride} * ") + lanes
+        indices[axis] = (
+            ("" if start == "0" else f"{start} + " if start.isalnum() else f"({start}) + ")
+            + ("" if stride == 1 else f"{stride} * ")
+            + lanes
+        )
         size = access.sizes[axis]
         mask = f", mask={lanes} < {size}" if size is not None and size < self._lanes else ""
         repeat = f", {self._lanes} elements at a time" if size is None or size > self._lanes else ""

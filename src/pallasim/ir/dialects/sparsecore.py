@@ -7,7 +7,7 @@ from pallasim.ir.signature import Signature
 
 SIGNATURES = {
     "scan": Signature("x", "pure"),  # operation: sum, max or min; inclusive, along the last axis
-    "undefined": Signature(),  # dtype; label. A scalar of garbage, for lanes that an operation leaves undefined
+    "undefined": Signature("", "pure"),  # dtype; label. A scalar of garbage, which differs from run to run
     "store_add": Signature("ref value", writes=("ref",)),  # atomic; an element that `ref` names twice gets both terms
     "fetch_and_add": Signature("ref value peer", writes=("ref",)),
     "subcore_barrier": Signature(),

@@ -84,10 +84,24 @@ def _undefined_where_off(tr: Translator, value: Value, mask: Value | None) -> Va
     return where(tr, mask, value, garbage)
 
 
+def _under(mask: Value | None, value: Value) -> Value:
+    """`value` for a use that keeps only the lanes of `mask`. Garbage that is never made costs no second run."""
+    op = value.definition
+    if op and op.name == "select" and op.operands[0] is mask:
+        other = op.operands[2].definition
+        return op.operands[1] if other and other.name == "undefined" else value
+    return value
+
+
+@on_sparsecore("select_n")
+def _select(general: Rule, tr: Translator, eqn: Any, which: Value, *cases: Value) -> Any:
+    return general(tr, eqn, which, *cases[:-1], _under(which, cases[-1]))
+
+
 def _at_lanes(tr: Translator, ref: Value, indices: Sequence[Value], mask: Value | None) -> Value:
     """The index of a lane that is masked off is not an address, so garbage in it decides nothing."""
     indices = [tr.convert(each, INT32) for each in indices]
-    return masked(tr, tr.index(ref, [each if mask is None else where(tr, mask, each, -1) for each in indices]), mask)
+    return masked(tr, tr.index(ref, [each if mask is None else where(tr, mask, each, 0) for each in indices]), mask)
 
 
 def _compressed(tr: Translator, ref: Value, mask: Value | None) -> Value:
@@ -121,9 +135,8 @@ def _load_expanded(tr: Translator, eqn: Any, ref: Value, *leaves: Value) -> Valu
 def _store_compressed_or_add(tr: Translator, eqn: Any, ref: Value, value: Value, *leaves: Value) -> Value:
     """No public function returns the old value."""
     transforms, mask = _transforms_and_mask(eqn, leaves)
-    tr.emit(
-        "store_add" if eqn.params["add"] else "store", [_compressed(tr, accessed(tr, ref, transforms), mask), value]
-    )
+    lanes = _compressed(tr, accessed(tr, ref, transforms), mask)
+    tr.emit("store_add" if eqn.params["add"] else "store", [lanes, _under(mask, value)])
     _note(tr, eqn, transforms, stores=True, form="atomic" if mask is None else "masked")
     return value
 
@@ -140,5 +153,5 @@ def _load_gather(tr: Translator, eqn: Any, *leaves: Value) -> Value:
 def _store_scatter(tr: Translator, eqn: Any, *leaves: Value) -> None:
     ref, transforms, indices, value, mask = eqn.params["tree"].unflatten(leaves)
     lanes = _at_lanes(tr, accessed(tr, ref, transforms), indices, mask)
-    tr.emit("store_add" if eqn.params["add"] else "store", [lanes, value])
+    tr.emit("store_add" if eqn.params["add"] else "store", [lanes, _under(mask, value)])
     _note(tr, eqn, (), stores=True, form="indexed")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from pallasim.frontend.primitives import debugging, refs, tpu  # noqa: F401  (their rules must be there first)
+from pallasim.frontend.primitives import arithmetic, debugging, refs, tpu  # noqa: F401  (their rules come first)
 from pallasim.frontend.translator import RULES, Rule, Translator
 
 
