@@ -1,5 +1,8 @@
 """Holds the Python tier to `jax.lax` on the CPU, and the native tier to the Python tier bit for bit."""
 
+import itertools
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import ml_dtypes
@@ -175,6 +178,10 @@ PRODUCTS = [
     ((40, 70), (70, 24), (((1,), (0,)), ((), ()))),
     ((40, 70), (24, 70), (((1,), (1,)), ((), ()))),
     ((70, 40), (70, 24), (((0,), (0,)), ((), ()))),
+    ((128, 128), (128, 128), (((1,), (0,)), ((), ()))),
+    ((64, 128), (144, 128), (((1,), (1,)), ((), ()))),
+    ((512, 32), (512, 80), (((0,), (0,)), ((), ()))),
+    ((8, 1100), (1100, 16), (((1,), (0,)), ((), ()))),
     ((1, 70), (70, 24), (((1,), (0,)), ((), ()))),
     ((40, 70), (1, 70), (((1,), (1,)), ((), ()))),
     ((40, 1), (1, 24), (((1,), (0,)), ((), ()))),
@@ -199,6 +206,20 @@ def test_dot(dtype, result):
     for got, wanted in zip(in_both_tiers(cases), expected, strict=True):
         tolerance = 0 if wide is np.int32 else 1e-4 if result == np.float32 else 1e-2
         np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), tolerance, tolerance)
+
+
+@pytest.mark.parametrize("shape", [(32, 48), (2, 16, 16), (5, 7), (1, 16), (3, 16, 1)], ids=str)
+def test_transposes(shape):
+    permutations = list(itertools.permutations(range(len(shape))))
+    for dtype in map(jnp.dtype, ("float32", "bfloat16", "bool")):
+        x = random_array(np.random.default_rng(5), shape, dtype)
+
+        def transposed(sketch, value, order, x=x):
+            return sketch.value("transpose", [value], typed(x.transpose(order).shape, x.dtype), permutation=order)
+
+        results = in_both_tiers([(partial(transposed, order=order), [x]) for order in permutations])
+        for order, got in zip(permutations, results, strict=True):
+            np.testing.assert_array_equal(got, x.transpose(order))
 
 
 def test_a_matrix_times_its_own_transpose():

@@ -49,10 +49,12 @@ def _saving(op: Op) -> float:
     if all(is_python_scalar(value.type) for value in values):
         return 50
     if op.name == "transpose":
-        return 300 - 0.2 * elements
+        return 300
     if op.name in ("reshape", "slice"):
         return 200
     narrow = [value for value in values if numerics.working_type(value.type.dtype) != value.type.dtype]
+    if op.name == "dot":
+        return 3000 + 0.3 * sum(map(size, values))
     per_element = 0.5 if op.name == "select" else 0.1 if op.signature.effect == "elementwise" else 0
     fixed = 500 if op.signature.effect == "elementwise" else 2000
     return fixed + per_element * elements + sum(1000 + 0.3 * size(value) for value in narrow)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -111,6 +112,15 @@ def row_major(x: Any, dtype: np.dtype) -> np.ndarray:
     return np.asarray(x if x.dtype == dtype else convert(x, dtype), order="C")
 
 
+@cache
+def product_type(left: np.dtype, right: np.dtype, result: np.dtype, depth: int) -> np.dtype:
+    """BLAS has no integers, so they are multiplied in the narrowest float that holds every such sum exactly."""
+    if is_float(result):
+        return working_type(result)
+    bits = sum(bit_width(each) - is_signed(each) for each in (left, right))
+    return np.dtype(np.float32 if depth << bits <= 1 << 24 else np.float64 if depth << bits <= 1 << 53 else np.int64)
+
+
 def dot(left: tuple[int, ...], right: tuple[int, ...], dimensions: Any, dtype: np.dtype) -> Callable[[Any, Any], Any]:
     """A `lax.dot_general` for operands of these shapes, through BLAS."""
     (left_summed, right_summed), (left_batch, right_batch) = dimensions
@@ -124,10 +134,7 @@ def dot(left: tuple[int, ...], right: tuple[int, ...], dimensions: Any, dtype: n
     shape, floating = (*batch, *rows, *columns), is_float(dtype)
 
     def multiply(x: Any, y: Any) -> Any:
-        if floating:
-            wide = working_type(dtype)
-        else:  # float64 holds sums of products of 16-bit integers exactly, and BLAS has no integers
-            wide = np.dtype(np.float64 if max(x.dtype.itemsize, y.dtype.itemsize) <= 2 else np.int64)
+        wide = product_type(x.dtype, y.dtype, dtype, depth)
         x, y = row_major(x, wide), row_major(y, wide)
         if np.may_share_memory(x, y):  # NumPy has another routine for a matrix and its own transpose
             y = y.copy()

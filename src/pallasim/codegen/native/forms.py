@@ -13,7 +13,7 @@ from pallasim.codegen.native import arrays, numpy_loops
 from pallasim.codegen.native.arrays import Array, Index
 from pallasim.codegen.native.frame import Frame
 from pallasim.codegen.native.lanes import FLOAT16, FLOAT64, Lanes
-from pallasim.dtypes import BFLOAT16, FLOAT32, bit_width, is_float
+from pallasim.dtypes import BFLOAT16, FLOAT32, INT32, bit_width
 from pallasim.ir import ArrayType, Op
 
 
@@ -30,12 +30,10 @@ def has_form(op: Op) -> bool:
         return bit_width(dtypes[0]) >= 8
     if op.name == "convert" and dtypes[0].itemsize == 1:
         return is_native(dtypes[1])
+    if op.name == "dot":
+        return _has_product(op)
     if not all(map(is_native, dtypes)):
         return False
-    if op.name == "dot":
-        (summed, _), (batch, _) = op.attributes["dimensions"]
-        of_matrices = len(summed) == 1 and not batch and all(len(each.type.shape) == 2 for each in op.operands)
-        return of_matrices and is_float(dtypes[2]) and FLOAT64 not in dtypes
     if op.name == "scan":
         return dtypes[0].itemsize >= 4 and bool(op.result.type.shape)
     if op.name == "reduce":
@@ -44,6 +42,16 @@ def has_form(op: Op) -> bool:
     if op.name == "convert":
         return dtypes[0] != FLOAT64 or dtypes[1] not in (FLOAT16, BFLOAT16)
     return op.name in ROWS and ROWS[op.name].native is not None
+
+
+def _has_product(op: Op) -> bool:
+    (summed, _), (batch, _) = op.attributes["dimensions"]
+    left, right, result = (value.type for value in (*op.operands, op.result))
+    if batch or len(summed) != 1 or len(left.shape) != 2 or len(right.shape) != 2:
+        return False
+    wide = numerics.product_type(left.dtype, right.dtype, result.dtype, left.shape[summed[0]])
+    plain = result.dtype in (FLOAT32, BFLOAT16, FLOAT16, INT32)
+    return plain and wide == FLOAT32
 
 
 def emit(frame: Frame, op: Op, operands: list[Array]) -> Array:
@@ -113,7 +121,24 @@ def _transpose(frame: Frame, type: ArrayType, x: Array, permutation: tuple[int, 
 
     if not permutation or permutation[-1] == len(permutation) - 1:
         return _moved(type, x, source)
+    if list(permutation[:-2]) == list(range(len(permutation) - 2)):
+        return _swap_last_axes(frame, type, frame.settled(x) if x.pending else x)
     return frame.copied(_moved(type, frame.stored(x), source), widest=1)
+
+
+def _swap_last_axes(frame: Frame, type: ArrayType, x: Array) -> Array:
+    """A square of `2**n` rows is transposed by `n` perfect shuffles."""
+    assembly, (*leading, rows, columns), slot = frame.assembly, type.shape, frame.temporary(type)
+    tile = math.gcd(16, rows, columns)
+    for outer, _ in arrays.chunks(assembly, tuple(leading), widest=1):
+        with assembly.counting(0, columns, tile) as column, assembly.counting(0, rows, tile) as row:
+            lines = [x.at([*outer, column + each, row], tile).spread(tile) for each in range(tile)]
+            for _ in range(tile.bit_length() - 1):
+                pairs = zip(lines[: tile // 2], lines[tile // 2 :], strict=True)
+                lines = [half for first, second in pairs for half in first.interleave(second)]
+            for each, line in enumerate(lines):
+                frame.place(slot).of([*outer, row + each, column]).store(line)
+    return frame.get(slot)
 
 
 def _slice(frame: Frame, type: ArrayType, x: Array, key: tuple[slice, ...]) -> Array:
@@ -174,19 +199,14 @@ def _scan(frame: Frame, type: ArrayType, x: Array, operation: str) -> Array:
 def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: Any) -> Array:
     """Hands BLAS what `numerics.dot` hands it: two distinct row-major matrices, each perhaps transposed."""
     ([left_summed], [right_summed]), _ = dimensions
-    x, y = frame.stored(_converted(frame, left, FLOAT32)), _converted(frame, right, FLOAT32)
-    y = frame.copied(y) if x.holds & y.holds else y
-    left_strides, right_strides = ([*arrays.dense_strides(each.type.shape, FLOAT32), 4] for each in (left, right))
     (rows, columns), depth = type.shape, left.type.shape[left_summed]
-    addresses = [frame.address_of(x), frame.address_of(y)]
+    left, right = frame.stored(_converted(frame, left, FLOAT32)), _converted(frame, right, FLOAT32)
+    right = frame.copied(right) if left.holds & right.holds else right
+    left_strides, right_strides = ([each.type.shape[1] * 4, 4] for each in (left, right))
+    strides = [*left_strides[:: 1 if left_summed else -1], *right_strides[:: -1 if right_summed else 1], columns * 4, 4]
     slot = frame.temporary(replace(type, dtype=FLOAT32))
-    steps = [
-        *(left_strides if left_summed else left_strides[::-1]),
-        *(right_strides[::-1] if right_summed else right_strides),
-        *(columns * 4, 4),
-    ]
-    addresses.append(frame.place(slot).address)
-    numpy_loops.call(frame.assembly, np.matmul, FLOAT32, addresses, [1, rows, depth, columns], [0, 0, 0, *steps])
+    addresses = [frame.address_of(left), frame.address_of(right), frame.place(slot).address]
+    numpy_loops.call(frame.assembly, np.matmul, FLOAT32, addresses, [1, rows, depth, columns], [0, 0, 0, *strides])
     return _converted(frame, frame.get(slot), type.dtype)
 
 

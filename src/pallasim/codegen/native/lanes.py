@@ -163,6 +163,12 @@ class Lanes:
         numpy_loops.call(self.assembly, ufunc, self.dtype, places, [width], [self.dtype.itemsize] * len(places))
         return places[-1].load(self.dtype, width)
 
+    def interleave(self, other: Lanes) -> list[Lanes]:
+        """Lanes from this and the other in turn, as two vectors."""
+        order = [f"i32 {lane + side * self.width}" for lane in range(self.width) for side in (0, 1)]
+        halves = ", ".join(order[: self.width]), ", ".join(order[self.width :])
+        return [self.like(f"shufflevector {self}, {other}, <{self.width} x i32> <{half}>") for half in halves]
+
     def all(self) -> Lanes:
         if self.width == 1:
             return self
