@@ -101,6 +101,7 @@ def _simulate(settings: Settings) -> Iterator[Run]:
 
 
 def _conclude(run: Run, cause: BaseException | None) -> None:
+    run._simulation.finish(completed=cause is None)
     if run.failures:
         earlier = cause.findings if isinstance(cause, KernelError) else []
         raise errors.kernel_error(list(FindingSet([*run.findings, *earlier]))) from cause
@@ -137,6 +138,7 @@ def observe(settings: Settings, counts_in_outer: bool = True) -> Iterator[Run]:
             except KeyboardInterrupt:
                 simulation.cancel()
                 raise
+            simulation.finish()
     finally:
         _open_runs.remove(run)
         if _open_runs and counts_in_outer:

@@ -4,11 +4,12 @@ import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import jax
 from jax._src import sharding_impls
 from jax._src.interpreters import mlir
+from jax._src.pallas.mosaic.error_handling import MosaicError
 from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
 
@@ -19,7 +20,7 @@ from pallasim.frontend.callback import lower_to_callback
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.dispatch import make_launches_synchronous
 from pallasim.frontend.launches import Launch, target_module, translate
-from pallasim.frontend.manual_types import replicated_axes
+from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
 from pallasim.frontend.source_lines import definition_of, site_of
 from pallasim.ir import DeviceMesh, Kernel
 
@@ -30,8 +31,8 @@ _REAL_LOWERINGS = {"tpu": "mosaic", "gpu": "mosaic_gpu"}
 class Simulator(Protocol):
     chip: Chip
 
-    def refuse(self, kernel: Kernel, finding: Finding, error: Exception) -> NoReturn:
-        """JAX's lowering refused the kernel."""
+    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
+        """JAX's lowering refused the kernel, or its tracing refused a collective."""
 
     def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Any:
         """Checks and compiles a kernel, or raises what its compiler would."""
@@ -39,17 +40,35 @@ class Simulator(Protocol):
     def launch(self, prepared: Any, devices: Mapping[int, Any]) -> None: ...
 
 
-_active: list[Simulator] = []
+@runtime_checkable
+class Surveyor(Protocol):
+    """Looks at launches instead of running them, even inside a simulation that starts later."""
+
+    chip: Chip
+
+    def survey(self, launch: Launch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]: ...
+
+
+class _CompilerError(MosaicError, jax.errors.JaxRuntimeError):
+    """Pallas turns what Mosaic's compiler raises into the first; users' handlers expect either."""
+
+
+def _compiler_error(text: str) -> Exception:
+    return (jax.errors.JaxRuntimeError if text.startswith("RESOURCE_EXHAUSTED") else _CompilerError)(text)
+
+
+_active: list[Any] = []
 
 
 @contextmanager
-def intercept(simulator: Simulator) -> Iterator[None]:
+def intercept(simulator: Simulator | Surveyor) -> Iterator[None]:
     # Imported here, so that the first launch does not take the blame for them.
     importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
     target_module(simulator.chip)
     with Patches() as patches:
         if not _active:
             make_launches_synchronous(patches)
+            explain_refused_collectives(patches, lambda finding, error: _active[-1].refuse(None, finding, error))
             for primitive in _PRIMITIVES:
                 mlir.register_lowering(primitive, partial(_lower, primitive), platform="cpu")
                 patches.callback(mlir._platform_specific_lowerings["cpu"].pop, primitive)
@@ -61,17 +80,21 @@ def intercept(simulator: Simulator) -> Iterator[None]:
 def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[Any]:
     simulator = _active[-1]
     launch = _describe(primitive, ctx, params, simulator.chip)
-    if error := legality.refusal(launch, primitive, ctx, operands):
+    if surveyor := next((each for each in reversed(_active) if isinstance(each, Surveyor)), None):
+        return surveyor.survey(launch, primitive, ctx, operands)
+    is_triton = simulator.chip.platform == "gpu" and target_module(simulator.chip).is_triton(launch)
+    if not is_triton and (error := legality.refusal(launch, primitive, ctx, operands)):
         simulator.refuse(translate(launch), legality.refusal_finding(launch, error), error)
     kernel = translate(launch)
     kernel.replicated = replicated_axes(ctx.avals_out, kernel.mesh)
-    prepared = simulator.prepare(kernel, jax.errors.JaxRuntimeError)
+    kernel.program_key = ctx.module_context.channel_iterator
+    prepared = simulator.prepare(kernel, _compiler_error)
     for op in kernel.walk():
         if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
             _ = function.compiled
     if ctx.tokens_in:
         ctx.set_tokens_out(ctx.tokens_in)
-    return lower_to_callback(ctx, operands, kernel, partial(_run, prepared, simulator.chip))
+    return lower_to_callback(ctx, operands, kernel, partial(_run, prepared, simulator.chip), launch.hlo_metadata)
 
 
 def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> Launch:

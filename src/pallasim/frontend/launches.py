@@ -8,14 +8,14 @@ from typing import Any
 
 from pallasim.chips import Chip
 from pallasim.findings import Location
-from pallasim.frontend import avals, primitives  # noqa: F401  (importing `primitives` registers the rules)
+from pallasim.frontend import avals, compiler_flags, primitives  # noqa: F401  (importing `primitives` registers the rules)
 from pallasim.frontend.translator import Unsupported, opened
 from pallasim.ir import INDEX, Allocation, Builder, DeviceMesh, Kernel, Program, RefType, Value
 from pallasim.ir.simplify import simplify
 from pallasim.ir.verifier import verify
 
 
-@dataclass(frozen=True)
+@dataclass
 class Launch:
     primitive: str  # pallas_call or mpmd_map
     params: dict[str, Any]
@@ -24,6 +24,7 @@ class Launch:
     site: Location
     mesh: DeviceMesh
     chip: Chip
+    hlo_metadata: str | None = None  # that the real lowering puts on its call, for profiles
 
     @property
     def jaxprs(self) -> list[Any]:
@@ -45,6 +46,7 @@ def translate(launch: Launch) -> Kernel:
         kernel = _translate_for_target(launch)
     except Exception as error:
         kernel = _unsupported_kernel(launch, Unsupported.from_error(error))
+    kernel.options = kernel.options | compiler_flags.given()
     for position, allocation in enumerate(dict.fromkeys([*kernel.inputs, *kernel.outputs, *kernel.uses])):
         allocation.name = allocation.name or f"ref {position}"
     return kernel

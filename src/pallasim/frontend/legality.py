@@ -37,6 +37,10 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
             mlir._lowerings[primitive].rule(inner, *entry.arguments, **{**launch.params, "interpret": False})
     except Exception as error:
         return error
+    for op in entry.operations:
+        annotations = op.attributes.get("mhlo.frontend_attributes", {})
+        if "kernel_metadata" in annotations:
+            launch.hlo_metadata = annotations["kernel_metadata"].value
     return None
 
 

@@ -5,6 +5,8 @@ import os
 import re
 import sysconfig
 from functools import lru_cache
+from itertools import takewhile
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -37,6 +39,12 @@ def site_of(traceback: Any) -> Location | None:
 def _location(code: Any, file: str, instruction: int) -> Location:
     frame = source_info_util.raw_frame_to_frame(code, instruction)
     return Location(file, frame.start_line, "", frame.start_column, frame.end_line, frame.end_column)
+
+
+def called_from(traceback: Any, module: ModuleType, function: str) -> bool:
+    """Whether an equation was traced by that function of JAX's, and not by user code that it calls."""
+    codes = takewhile(lambda code: not is_users(code.co_filename), traceback.raw_frames()[0] if traceback else ())
+    return any(code.co_name == function and code.co_filename == module.__file__ for code in codes)
 
 
 def definition_of(jaxpr: Any) -> Location | None:

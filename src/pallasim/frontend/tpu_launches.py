@@ -68,9 +68,10 @@ def _pipelined(launch: Launch) -> Kernel:
     mappings = [None] * prefetched + list(grid.block_mappings)
     names = argument_names(jaxpr)
     arrays = [*launch.inputs, *launch.outputs]
+    pinned = _pinned_in_vmem(launch, [None] * bounds_count + mappings, bounds_count)
     operands = [
-        tr.allocation(name, _as_ref(aval), "hbm")
-        for name, aval in zip(["the grid"] * bounds_count + names[: len(mappings)], arrays, strict=True)
+        tr.allocation(name, _as_ref(aval), "vmem" if position in pinned else "hbm")
+        for position, (name, aval) in enumerate(zip(["the grid"] * bounds_count + names, arrays, strict=False))
     ]
     _, refs = _start(tr, 1, operands)
     dynamic = iter(refs)
@@ -99,6 +100,22 @@ def _pipelined(launch: Launch) -> Kernel:
     return _kernel(launch, operands, [Program("tensorcore", (1,), tr.block)], bounds_count)
 
 
+def _pinned_in_vmem(launch: Launch, mappings: list[Any], offset: int) -> set[int]:
+    """The outputs declared in VMEM and taken whole, and their aliases. They need no pipeline, and outlive the launch."""
+
+    def whole(position: int) -> bool:
+        mapping = mappings[position]
+        return bool(mapping) and mapping.has_trivial_window() and mapping.ref_aval.shape == mapping.array_aval.shape
+
+    sources = {output: given + offset for given, output in dict(launch.params["input_output_aliases"]).items()}
+    pinned: set[int] = set()
+    for output, aval in enumerate(launch.params["out_avals"]):
+        positions = {len(launch.inputs) + output, sources.get(output, len(launch.inputs) + output)}
+        if avals.space_of(getattr(aval, "memory_space", None), "hbm")[0] == "vmem" and all(map(whole, positions)):
+            pinned |= positions
+    return pinned
+
+
 def _is_parallel(semantics: Any) -> bool:
     return getattr(semantics, "value", semantics) != "arbitrary"
 
@@ -107,7 +124,7 @@ def _window(
     tr: TpuTranslator, array: Value, block: Allocation, mapping: Any, is_output: bool, bounds: list[Value]
 ) -> Value:
     """An operand in HBM is handed to the kernel as it is. Any other, prefetched scalars included, gets a window."""
-    if block.type.space in ("hbm", "semaphore"):
+    if block.type.space in ("hbm", "semaphore") or block.type == array.type:
         return array
     dimensions = list(mapping.block_shape) if mapping else []
     dimensions += [pallas_core.Blocked(size) for size in array.type.shape[len(dimensions) :]]

@@ -56,6 +56,7 @@ class Kernel:
     options: dict[str, Any] = field(default_factory=dict)  # the compiler parameters
     # By output: the axes of the mesh along which its type says that it is the same on every device.
     replicated: dict[int, tuple[Any, ...]] = field(default_factory=dict)
+    program_key: object = None  # the same object for all the launches of one XLA program
 
     def walk(self) -> Iterator[Op]:
         for program in self.programs:

@@ -30,7 +30,9 @@ def _postpone_broadcasts(block: Block) -> None:
             shapes = {operand.type.shape for operand in op.operands}
             full = op.result.type
             if full.shape not in shapes and (shape := np.broadcast_shapes(*shapes)) != full.shape:
-                small = Op(op.name, op.operands, [], op.site, op.attributes, scope=op.scope)
+                small = Op(
+                    op.name, op.operands, [], op.site, {**op.attributes, "written_for": full.shape}, scope=op.scope
+                )
                 small.results = [Value(ArrayType(shape, full.dtype), definition=small)]
                 ops.append(small)
                 op.name, op.operands, op.attributes = "broadcast", [small.result], {}

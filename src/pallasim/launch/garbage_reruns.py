@@ -35,6 +35,7 @@ def examine(runner: Runner, first: Machine) -> Outcome:
     if effect and effect.site:
         # What went wrong after garbage took control is a consequence, and differs from run to run.
         del outcome.findings[first.findings_before_garbage :]
+        reads = {site: reads[site] for site, each in effects.items() if each and each.site} or reads
     for site, read in reads.items():
         if read.out_of_range or _matters(read, effects[site]):
             outcome.findings.append(_finding(site, read, effects[site]))
@@ -62,7 +63,7 @@ def _vary(runner: Runner, first: Machine, only: Location | None) -> _Effect | No
         if machine.stop or not first.finished:
             continue
         for position, (original, output) in enumerate(zip(originals, outputs_of(spare), strict=True)):
-            changed[position] |= _differs(original, output)
+            changed[position] |= differences(original, output)
             passed[position] &= _is_garbage(output, variant)
     effect = None
     for position, (differs, copied) in enumerate(zip(changed, passed, strict=True)):
@@ -77,7 +78,7 @@ def _vary(runner: Runner, first: Machine, only: Location | None) -> _Effect | No
     return effect
 
 
-def _differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     differs = raw_bits(first) != raw_bits(second)
     if is_float(first.dtype) and differs.any():
         with np.errstate(invalid="ignore"):  # zeros of either sign are the same result, and so are all NaNs
@@ -86,7 +87,7 @@ def _differs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _is_garbage(output: np.ndarray, variant: int) -> np.ndarray:
-    return ~_differs(output, np.broadcast_to(pattern(output.dtype, variant), output.shape))
+    return ~differences(output, np.broadcast_to(pattern(output.dtype, variant), output.shape))
 
 
 def _finding(site: Location, read: GarbageRead, effect: _Effect | None) -> Finding:

@@ -38,6 +38,16 @@ def only_padding(view: View, is_copy: bool, writes: bool) -> bool:
     return True
 
 
+def has_negative_size(view: View) -> bool:
+    """Such a slice holds no element here. On the chip its size is a huge unsigned number."""
+    while view.parent is not None:
+        parts = view.step if isinstance(view.step, tuple) else ()
+        if any(isinstance(part, slice) and part.step is None and part.stop < part.start for part in parts):
+            return True
+        view = view.parent
+    return False
+
+
 def indexed_shape(view: View) -> tuple[int, ...]:
     return next((indexed.shape for indexed, _, _ in _overhangs(view)), view.buffer.array.shape)
 

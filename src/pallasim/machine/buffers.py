@@ -84,6 +84,14 @@ class Buffer:
             self.written = None
             self.refresh()
 
+    def mark_unwritten(self, view: View) -> None:
+        if not self.missing:
+            self.written = np.ones(self.array.shape, np.bool_)
+        mask, index = view.locate(self.written_mask())
+        self.missing += np.count_nonzero(mask[index])
+        mask[index] = False
+        self.refresh()
+
     def has_unwritten(self, view: View) -> bool:
         mask, index = view.locate(self.written_mask())
         written = mask[index]

@@ -22,12 +22,19 @@ def race(earlier: Access, later: Access) -> Finding:
         code = "access-outside-lifetime"
         message = f"`{name}` can be {'read' if main.kind is READ else 'written'} while its memory is in other use"
         help = "have the owner signal when the buffer is ready, as with a barrier, and wait for that signal first"
-    elif main.engine and (not alone or earlier.time == IN_FLIGHT):
+    elif main.engine and (not alone or earlier.pending):
         code = "overlapping-copies"
         doing = "reading" if other.kind is READ else "writing"
         message = f"a {main.engine} {main.kind} `{name}` while a {other.engine} can still be {doing} it"
         help = f"wait for the first {other.engine} before starting the second, or give each its own part of the buffer"
-    elif other is earlier and other.time == IN_FLIGHT and (alone or other.note):
+    elif not alone and getattr(other.note, "owner", None) is not None:
+        # Which of the two must come first is not known, and the schedule must not decide the finding.
+        code = "unordered-access"
+        doing = "reading" if other.kind is READ else "writing"
+        done = "read" if main.kind is READ else "written"
+        message = f"`{name}` is {done} while a {other.engine} that another core starts can be {doing} it"
+        help = f"wait for the {other.engine} first; or, if it must come later, have its sender wait for a signal"
+    elif other is earlier and other.pending and (alone or other.note or other.awaited_by):
         reading = main.kind is READ
         code = "read-before-wait" if reading else "write-before-wait"
         doing = "reading" if other.kind is READ else "writing"
@@ -38,6 +45,8 @@ def race(earlier: Access, later: Access) -> Finding:
         action = "read and written" if READ in (main.kind, other.kind) else "written twice"
         message = f"`{name}` is {action} with nothing to order the two"
         help = "signal after the access that must come first, and wait for that signal before the other"
+    if earlier.awaited_by and code != "unordered-access":
+        help += f"; `{earlier.awaited_by}` waits for it"
     notes = [later.thread.machine.where(access.thread, access.step) for access in (main, other)]
     if other.time == IN_FLIGHT and (doubt := getattr(other.note, "doubt", lambda: None)()):
         notes.append(doubt)

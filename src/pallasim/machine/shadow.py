@@ -34,6 +34,8 @@ class Access:
 
     __slots__ = ("engine", "implied_by", "kind", "note", "site", "slot", "step", "thread", "time", "view")
 
+    awaited_by = ""  # for subclasses whose epoch is known from the start: the call that proves them done
+
     def __init__(self, thread: Thread, site: Location, view: View, kind: str, engine: str | None = None) -> None:
         self.thread = thread
         self.step = thread.step
@@ -45,6 +47,11 @@ class Access:
         self.time = IN_FLIGHT if engine else thread.clock[thread.slot]
         self.implied_by: Access | None = None  # a copy that has finished writing has finished reading
         self.note: Any = None  # the semaphore or barrier that it signals, or a phrase that describes the access
+
+    @property
+    def pending(self) -> bool:
+        """For an access that races: whether what it lacks is a wait."""
+        return self.time == IN_FLIGHT or bool(self.awaited_by)
 
     def precedes(self, clock: Clock) -> bool:
         return clock.get(self.slot, 0) >= self.time or (self.implied_by is not None and self.implied_by.precedes(clock))

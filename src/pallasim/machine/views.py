@@ -207,7 +207,7 @@ class PackedView(StridedView):
 class _Elements:
     """Where the parts of a mapped view's elements lie. Arrays broadcast to the view's shape plus an axis of parts."""
 
-    base: StridedView
+    base: np.ndarray  # of the nearest strided view, with a leading axis so that even a scalar has an index
     indices: tuple[Any, ...]  # into `base`
     part: Any  # within an element of `base`
     width: int  # of a part, in bits
@@ -259,10 +259,9 @@ class MappedView(View):
                         if not np.all(within := (indices[axis] >= 0) & (indices[axis] < size)):
                             inside = inside & within
                             indices[axis] = np.where(within, indices[axis], 0)
-        assert isinstance(base, StridedView)
         touched, stray = np.broadcast_to(active & inside, full), np.broadcast_to(active & ~inside, full)
         whole, outside = (active & inside).all(), stray.any(-1) if not inside.all() and stray.any() else None
-        return _Elements(base, tuple(indices), part, width, None if whole else touched, outside, may_repeat)
+        return _Elements(base.array[None], (0, *indices), part, width, None if whole else touched, outside, may_repeat)
 
     @property
     def outside(self) -> np.ndarray | None:  # type: ignore[override]
@@ -277,7 +276,7 @@ class MappedView(View):
     def read(self) -> np.ndarray:
         """Elements that are masked off or out of range read as zero."""
         elements = self._elements
-        source, width = elements.base.array, elements.width
+        source, width = elements.base, elements.width
         if self.dtype.hasobject:
             return source[elements.indices].reshape(self.shape)
         if not self.size or not source.size:
@@ -291,7 +290,7 @@ class MappedView(View):
 
     def write(self, value: Any) -> None:
         elements = self._elements
-        target, width = elements.base.array.view(unsigned(elements.base.dtype)), elements.width
+        target, width = elements.base.view(unsigned(elements.base.dtype)), elements.width
         parts = self._touched(split_bits(np.asarray(value, self.dtype), width)).astype(target.dtype)
         indices = tuple(map(self._touched, elements.indices))
         if width == bit_width(elements.base.dtype):
@@ -306,7 +305,7 @@ class MappedView(View):
 
     def add(self, value: Any) -> None:
         """An element that a gather names twice gets both terms."""
-        base = self._elements.base.array
+        base = self._elements.base
         if self.dtype != base.dtype or self._elements.width != bit_width(self.dtype):
             return super().add(value)
         terms = self._touched(np.asarray(value, self.dtype)[..., None])
@@ -315,7 +314,7 @@ class MappedView(View):
     @cached_property
     def offsets(self) -> np.ndarray:
         """The positions in the flattened buffer of the touched parts, in the view's order."""
-        base = self._elements.base.array
+        base = self._elements.base
         start = base.ctypes.data - self.buffer.array.ctypes.data
         offsets = start + sum(index * step for index, step in zip(self._elements.indices, base.strides, strict=True))
         return self._touched(offsets // base.itemsize).ravel()

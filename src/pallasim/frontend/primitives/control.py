@@ -58,8 +58,10 @@ def _counts_up(body: Block) -> bool:
     return step.operands[0] is body.arguments[0] and step.operands[1].constant == 1
 
 
-def _counted_loop(tr: Translator, body: Block, lower: Value, upper: Value, carried: list[Value]) -> list[Value]:
-    return tr.emit("for", [lower, upper, *carried], [value.type for value in carried], [body])
+def _counted_loop(
+    tr: Translator, body: Block, lower: Value, upper: Value, carried: list[Value], **attributes: bool
+) -> list[Value]:
+    return tr.emit("for", [lower, upper, *carried], [value.type for value in carried], [body], **attributes)
 
 
 @translates("scan")
@@ -72,13 +74,15 @@ def _scan(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
         raise Unsupported("a scan over arrays")
     carried, length = list(operands[consts:]), eqn.params["length"]
     body = body_of(tr, eqn.params["jaxpr"], [*operands[:consts]], *carried)
+    unroll = eqn.params["unroll"]
+    unrolled = {"unrolled": True} if unroll is True or unroll == 0 or unroll >= length else {}
     if not _counts_up(body):
         body.arguments.insert(0, Value(INDEX))
-        return _counted_loop(tr, body, constant(0), constant(length), carried)
+        return _counted_loop(tr, body, constant(0), constant(length), carried, **unrolled)
     lower = carried.pop(0)
     upper = tr.arithmetic("add", lower, length) if lower.constant is None else constant(lower.constant + length)
     del body.results[0]
-    return [upper, *_counted_loop(tr, body, lower, upper, carried)]
+    return [upper, *_counted_loop(tr, body, lower, upper, carried, **unrolled)]
 
 
 @translates("while")

@@ -14,6 +14,7 @@ from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, join_bits, split
 from pallasim.frontend import avals
 from pallasim.frontend.primitives.refs import as_value, resolve
 from pallasim.frontend.primitives.shapes import transpose
+from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import Unsupported, translates
 from pallasim.ir import INDEX, Value, constant
@@ -31,8 +32,14 @@ def _dma_start(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
 @translates("dma_wait")
 def _dma_wait(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
     """To wait for the sending side, JAX swaps the two sides."""
-    _, ref, semaphore, _, _ = eqn.params["tree"].unflatten(leaves)
-    tr.emit("dma_wait", [resolve(tr, ref), resolve(tr, semaphore)])
+    other, ref, semaphore, _, _ = eqn.params["tree"].unflatten(leaves)
+    awaited = resolve(tr, ref)
+    tr.emit("dma_wait", [awaited, resolve(tr, semaphore)])
+    if called_from(eqn.source_info.traceback, pipeline, "wait_out"):
+        # The slot still holds the block that was written back, but the next block to use it may not rely on that.
+        block = awaited if eqn.params.get("is_wait_send") else resolve(tr, other)
+        if block.type.space != "hbm":
+            tr.emit("discard", [block])
 
 
 @translates("semaphore_signal")
@@ -57,6 +64,7 @@ def _read(tr: TpuTranslator, eqn: Any, *leaves: Value) -> Value:
 @translates(tpu_primitives.get_barrier_semaphore_p)
 def _barrier_semaphore(tr: TpuTranslator, eqn: Any) -> Value:
     allocation = tr.fixed_allocation("the barrier semaphore", eqn.outvars[0].aval)
+    allocation.details = eqn.params.get("tag")
     return tr.value("barrier_semaphore", [], allocation.type, allocation=allocation)
 
 

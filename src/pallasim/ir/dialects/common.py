@@ -36,10 +36,11 @@ SIGNATURES = {
     "choose_ref": Signature("which *refs", "view", addresses=("which",)),
     "alloc": Signature(),  # allocation
     "free": Signature("*refs"),
+    "discard": Signature("ref", writes=("ref",)),  # its elements become garbage
     "load": Signature("ref", "read"),  # removable, if present: it does not happen unless its value is used
     "store": Signature("ref value", writes=("ref",)),  # the value broadcasts
     # Control flow. The region of `for` takes the counter and the carried values; `while` has a condition and a body.
-    "for": Signature("lower upper *carried"),
+    "for": Signature("lower upper *carried"),  # unrolled, if present: the compiler sees a constant counter
     "while": Signature("*carried"),
     "switch": Signature("which"),  # a region for each value; the nearest one when out of range
     "multiple_of": Signature("value", addresses=("value",)),  # divisors

@@ -1,0 +1,195 @@
+"""The window that a `pallas_call` keeps on each operand, and moves from block to block.
+
+An input block is fetched when its index changes. An output block starts as garbage and is written back when its
+index changes (docs/pallas/tpu/details.rst and pipelining.md in JAX).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pallasim.dtypes import raw_bits
+from pallasim.findings import Finding, Kind, Location, Severity
+from pallasim.ir import Allocation
+from pallasim.ir.kernel import BlockShape
+from pallasim.machine import access
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.steps import Key
+from pallasim.machine.views import View
+from pallasim.targets.tpu.cores import Core
+from pallasim.targets.tpu.transfers import Transfers
+
+
+class Window:
+    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
+        self.core = core
+        self.array = array
+        self.allocation = allocation
+        self.shape: BlockShape = allocation.details
+        self.site = allocation.site
+        self.indices: tuple[int, ...] | None = None
+        self.block: Any = None
+        self._axes = [
+            (size, step, low, extent + high, extent, squeezed)
+            for size, step, (low, high), extent, squeezed in zip(
+                self.shape.sizes, self.shape.steps, self.shape.padding, array.shape, self.shape.squeezed, strict=True
+            )
+        ]
+        self._keys: tuple[Key, Key | None] | None = None
+        self.transfers: Transfers | None = None  # if an input and an output share the array
+
+    def locate(self, indices: tuple[int, ...]) -> tuple[Key, Key | None] | None:
+        """The block's place in the array, and the part of it that exists if that is not all."""
+        in_array: list[Any] = []
+        in_block: list[Any] = []
+        partial = False
+        for index, (size, step, low, limit, extent, squeezed) in zip(indices, self._axes, strict=True):
+            start = index * step - low
+            if index < 0 or start >= limit:
+                self._report_out_of_range(indices)
+                return None
+            if squeezed:
+                in_array.append(start)
+            elif start >= 0 and start + size <= extent:
+                in_array.append(slice(start, start + size))
+                in_block.append(slice(0, size))
+            else:
+                first, stop = min(max(start, 0), extent), max(min(start + size, extent), 0)
+                in_array.append(slice(first, stop))
+                in_block.append(slice(first - start, stop - start) if first < stop else slice(0, 0))
+                partial = True
+        return (*in_array, ...), (*in_block, ...) if partial else None
+
+    def _report_out_of_range(self, indices: tuple[int, ...]) -> None:
+        if self.array.size:
+            self.report(
+                "out-of-bounds",
+                "block-out-of-bounds",
+                f"block {indices} of `{self.allocation.name}` lies outside its array of shape {self.array.shape}",
+                f"asks for block {indices}, with blocks of shape {self.shape.sizes}",
+                "an index map counts blocks, not elements; keep it in range, also on steps that the kernel skips",
+            )
+
+    def report(self, kind: Kind, code: str, message: str, label: str, help: str, severity: Severity = "error") -> None:
+        kernel = self.core.device.job.kernel
+        locations = [self.site.labelled(label)]
+        if kernel.site != self.site:
+            locations.append(kernel.site.labelled("in this launch"))
+        finding = Finding(kind, code, message, tuple(locations), help, severity=severity)
+        self.core.machine.report(finding, self.core)
+
+    def empty_block(self) -> View:
+        view = self.core.view_of(self.allocation)
+        if view.buffer.in_flight or view.buffer.shared:
+            if self.block is not None:
+                access.release(self.core, self.site, view.buffer)
+        else:
+            view.buffer.forget()
+        return view
+
+    def fill(self, block: View) -> None:
+        if self._keys is not None:
+            in_array, in_block = self._keys
+            value = access.load(self.core, self.site, self.array.index(in_array))
+            access.put(self.core, self.site, block if in_block is None else block.index(in_block), value)
+        else:  # already reported; garbage would only bring further findings
+            access.put(self.core, self.site, block, 0)
+
+    def move(self, indices: tuple[int, ...]) -> None:
+        raise NotImplementedError
+
+    def leave(self) -> None:
+        """Ends the steps of one core."""
+        raise NotImplementedError
+
+
+class InputWindow(Window):
+    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
+        super().__init__(core, site, array, allocation)
+        uses = core.device.job.kernel.uses.get(allocation, set())
+        self._borrows = array.buffer.frozen and uses <= {"window_move", "grid", "index", "load"}
+
+    def move(self, indices: tuple[int, ...]) -> None:
+        self.indices, self._keys = indices, self.locate(indices)
+        if self._borrows and self._keys is not None and self._keys[1] is None:
+            self.block = Buffer(
+                self.allocation.name, self.array.array[self._keys[0]], initialized=True, frozen=True
+            ).view()
+        else:
+            self.block = self.empty_block()
+            self.fill(self.block)
+            if self.transfers and self._keys is not None and self.allocation.copies > 1:
+                self.transfers.add(self.core, self.allocation, indices, self.array.array[self._keys[0]], fetch=True)
+
+    def leave(self) -> None:
+        if not self._borrows:
+            self.indices = None
+
+
+class OutputWindow(Window):
+    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
+        super().__init__(core, site, array, allocation)
+        self._aliased = not array.buffer.missing
+        self._visited: set[tuple[int, ...]] = set()
+        self._handed_over: tuple[int, ...] | None = None  # the block that the last parallel index ended on
+        self._compares = False
+
+    def move(self, indices: tuple[int, ...]) -> None:
+        previous = self.indices or self._handed_over
+        self._write_back()
+        self._compares, self._handed_over = indices == self._handed_over, None
+        self.indices, self._keys = indices, self.locate(indices)
+        self.block = self.empty_block()
+        if indices not in self._visited:
+            self._visited.add(indices)
+        elif self.shape.reloads and not self._compares:
+            self.fill(self.block)
+        elif not self._compares and not self._aliased:  # through its alias, a kernel can reload a block itself
+            self.report(
+                "broken-contract",
+                "output-block-revisited",
+                f"block {indices} of `{self.allocation.name}` is visited again after it was written back",
+                f"comes back to block {indices} from block {previous}",
+                "what the block held is lost: order the grid so that the axes which its index ignores come last",
+            )
+            self.fill(self.block)
+
+    def leave(self) -> None:
+        self._write_back()
+        self._handed_over, self.indices = self.indices, None
+
+    def _write_back(self) -> None:
+        if self.indices is None or self._keys is None:
+            return
+        (in_array, in_block), core, buffer = self._keys, self.core, self.block.buffer
+        part = self.block if in_block is None else self.block.index(in_block)
+        if buffer.missing and buffer.has_unwritten(part):
+            buffer.fill_unwritten(part, core.machine.garbage.value(None, part.dtype))
+            core.machine.left_unwritten = True
+            if self._aliased:
+                self._report_lost_input()
+        if buffer.shared or buffer.in_flight:
+            access.check(access.Access(core, self.site, part, access.READ))
+        target = self.array.index(in_array)
+        if self._compares and not np.array_equal(raw_bits(target.array), raw_bits(part.array)):
+            self.report(
+                "broken-contract",
+                "false-parallel-axis",
+                f"two indices of a parallel axis leave different values in one block of `{self.allocation.name}`",
+                f"block {self.indices} belongs to more than one index",
+                'declare the axis "arbitrary", or give each index a block of its own',
+            )
+        access.store(core, self.site, target, part.array)
+        if self.transfers and self.allocation.copies > 1:
+            self.transfers.add(core, self.allocation, self.indices, target.array, fetch=False)
+
+    def _report_lost_input(self) -> None:
+        name = self.allocation.name
+        self.report(
+            "uninitialized",
+            "aliased-output-unwritten",
+            f"part of `{name}` is never written, so garbage overwrites the input that it aliases",
+            f"block {self.indices} is written back with unwritten elements",
+            f"an output block starts empty even when it is aliased: copy the input block to `{name}` first",
+            severity="warning",
+        )

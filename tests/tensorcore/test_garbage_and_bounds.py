@@ -1,0 +1,199 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from memories import HBM, ROWS, SMEM, TILE, VMEM
+from outcomes import both, like, normal, simulate
+
+import pallasim
+
+
+def indexed(kernel, index, x, out=like(8, 128), **options):  # noqa: B008
+    call = pl.pallas_call(kernel, out, in_specs=[SMEM, VMEM], **options)
+    return simulate(call, np.array([index], np.int32), x, marked=kernel)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda g: g + 1, lambda g: g * 0, lambda g: g < 0, lambda g: g > 0, lambda g: g == 0, lambda g: jnp.abs(g) > 9],
+)
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.int32])
+def test_any_use_of_garbage_in_a_result_is_a_warning(use, dtype):
+    def kernel(out, scratch):
+        out[...] = use(scratch[...]).astype(jnp.float32) + 3  # !
+
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.VMEM((8, 128), dtype)]))
+    times_zero_is_zero = dtype == jnp.int32 and not use(np.array([5, -5, 0])).any() and use(np.int32(5)).dtype != bool
+    outcome.is_clean_unless(not times_zero_is_zero, "garbage-reaches-output", np.full((8, 128), 3), "warning")
+
+
+def test_only_the_read_that_matters_is_named():
+    def kernel(x, out, masked, used):
+        harmless = jnp.where(x[...] > 99, masked[...], x[...])
+        out[...] = harmless + used[...]
+
+    [finding] = simulate(pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE, TILE]), normal(8, 128)).findings
+    assert [at.label for at in finding.locations] == ["reads used"]
+
+
+@pytest.mark.parametrize("role", ["branch", "address", "bound", "nothing"])
+def test_garbage_must_not_decide_a_branch_or_an_address(role):
+    def kernel(x, out, state):
+        state[0] = 1
+        value = state[0 if role == "nothing" else 1]  # !
+        out[...] = x[0]
+        if role == "address":
+            out[...] = x[value]
+        elif role == "bound":
+            pl.loop(0, value)(lambda _: out.set(x[1]))
+        else:
+            pl.when(value == 0)(lambda: out.set(x[0]))
+
+    x = normal(2, 8, 128)
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.SMEM((2,), jnp.int32)]), x)
+    outcome.is_clean_unless(role != "nothing", "garbage-decides-control", x[0], "error")
+
+
+@both
+def test_a_scope_starts_with_garbage_each_time(bug):
+    def kernel(x, out):
+        @pl.loop(0, 2)
+        def _(i):
+            @pl.with_scoped(TILE)
+            def use(buffer):
+                pl.when((i == 0) | (not bug))(lambda: buffer.set(x[...]))
+                out[...] = buffer[...] + 1  # !
+
+            use()
+
+    x = normal(8, 128)
+    simulate(pl.pallas_call(kernel, like(8, 128)), x).is_clean_unless(bug, "garbage-reaches-output", x + 1)
+
+
+@pytest.mark.parametrize("passed_through", [False, True])
+def test_output_left_unwritten_is_counted_and_fails_only_a_strict_run(passed_through):
+    def kernel(x, out, scratch):
+        target = scratch if passed_through else out
+        target[:4] = x[:4]
+        if passed_through:
+            out[...] = scratch[...]
+
+    x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE])
+    with pallasim.simulate("tpu-v6e") as run:
+        result = np.asarray(call(x))
+    assert (run.findings, run.unwritten_outputs) == ([], 1)
+    np.testing.assert_array_equal(result, np.where(np.arange(8)[:, None] < 4, x, np.nan))
+    simulate(call, x, strict=True).has_fault("output-unwritten")
+
+
+@both
+def test_copying_garbage_over_an_aliased_input_is_a_warning(bug):
+    def kernel(x, out, scratch):
+        if not bug:
+            pltpu.sync_copy(x, scratch)
+        scratch[:4] = jnp.zeros((4, 128))
+        pltpu.sync_copy(scratch, out)
+
+    x = normal(8, 128)
+    specs = {"in_specs": [HBM], "out_specs": HBM, "scratch_shapes": [TILE]}
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128), input_output_aliases={0: 0}, **specs), x)
+    outcome.is_clean_unless(bug, "garbage-reaches-output", x * (np.arange(8)[:, None] >= 4))
+
+
+def test_a_rerun_starts_from_the_same_aliased_input_and_prints_nothing(capsys):
+    def kernel(x, out):
+        pl.debug_print("step {}", pl.program_id(0))
+        out[...] = x[...] + 1
+
+    x = normal(12, 128)
+    call = pl.pallas_call(
+        kernel, like(12, 128), grid=(2,), in_specs=[ROWS], out_specs=ROWS, input_output_aliases={0: 0}
+    )
+    simulate(call, x).is_clean(x + 1)
+    assert capsys.readouterr().out == "step 0\nstep 1\n"
+
+
+@pytest.mark.parametrize("index", [-1, 1, 2])
+def test_a_store_out_of_range_is_an_error(index):
+    def kernel(where, x, out):
+        out[0] = x[...]
+        out[where[0]] = x[...]  # !
+
+    x = normal(8, 128)
+    indexed(kernel, index, x, like(2, 8, 128)).is_clean_unless(index != 1, "index-out-of-bounds", np.stack([x, x]))
+
+
+@both
+def test_a_store_must_stay_within_the_view_that_it_indexes(bug):
+    def kernel(where, x, out):
+        out[...] = jnp.zeros_like(out)
+        out.at[:2][where[0]] = x[...]  # !
+
+    x = normal(8, 128)
+    indexed(kernel, 1 + bug, x, like(3, 8, 128)).is_clean_unless(
+        bug, "index-out-of-bounds", np.stack([0 * x, x, 0 * x])
+    )
+
+
+def test_a_view_may_overhang_as_long_as_its_accesses_do_not():
+    def kernel(where, x, out):
+        out[...] = x.at[pl.ds(where[0], 2)][0]
+
+    x = normal(2, 8, 128)
+    indexed(kernel, 1, x).is_clean(x[1])
+
+
+@pytest.mark.parametrize("use", ["discarded", "computed", "stored"])
+def test_a_load_out_of_range_is_an_error_only_if_its_value_is_used(use):
+    def kernel(where, x, out):
+        value = x[where[0]]  # !
+        out[...] = {"discarded": jnp.where(where[0] < 2, value, 0), "computed": value + 1, "stored": value}[use]
+
+    outcome = indexed(kernel, 2, normal(2, 8, 128))
+    if use == "discarded":
+        outcome.has_fault("discarded-load-out-of-bounds", "warning")
+    else:
+        outcome.has_fault("load-out-of-bounds", "error")
+
+
+def test_a_masked_store_leaves_the_other_elements_alone():
+    def kernel(x, out):
+        out[...] = jnp.zeros_like(out)
+        pltpu.store(out, x[...], mask=x[...] > 0)
+
+    x = normal(8, 128)
+    simulate(pl.pallas_call(kernel, like(8, 128)), x).is_clean(np.maximum(x, 0))
+
+
+@both
+def test_multiple_of_is_held_to_its_promise(bug):
+    def kernel(where, x, out):
+        out[...] = x[pl.ds(pl.multiple_of(where[0], 8), 8)]  # !
+
+    x = normal(24, 128)
+    indexed(kernel, 8 + bug, x).is_clean_unless(bug, "false-multiple-of", x[8:16])
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+@both
+def test_a_debug_check_is_an_error_where_the_chip_would_halt(bug, enabled):
+    def kernel(where, x, out):
+        pl.debug_check(where[0] == 0, "not zero")  # !
+        out[...] = x[...]
+
+    x = normal(8, 128)
+    with pl.enable_debug_checks(enabled):
+        outcome = indexed(kernel, bug, x)
+    outcome.is_clean_unless(bug, "debug-check-failed", x, "error" if enabled else "warning")
+
+
+def test_an_endless_loop_times_out_at_its_line_and_the_next_launch_is_clean():
+    def kernel(where, x, out):
+        last = jax.lax.while_loop(lambda i: i != where[0], lambda i: i + 2, 0)  # !
+        out[...] = x[...] * (last == 4)
+
+    x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, VMEM])
+    simulate(call, np.array([1], np.int32), x, timeout=0.2).has_fault("timeout")
+    simulate(call, np.array([4], np.int32), x).is_clean(x)
