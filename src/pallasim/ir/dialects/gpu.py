@@ -1,5 +1,73 @@
-"""The operations of a GPU. Comments list attributes."""
+"""The operations of a GPU. Comments list attributes. Semaphores and `peer` are spelled as on a TPU."""
+
+from dataclasses import dataclass
 
 from pallasim.ir.signature import Signature
 
-SIGNATURES: dict[str, Signature] = {}
+# Those that reach memory through an engine of their own, while the thread goes on.
+ASYNCHRONOUS = frozenset(
+    ["copy_in", "copy_in_together", "copy_out", "store_in_block", "wgmma", "tcgen05_mma", "tmem_copy", "try_cancel"]
+)
+GLOBAL = "global"  # the details of an allocation that all blocks share
+
+
+@dataclass(frozen=True)
+class BarrierKind:
+    """The details of an allocation of barriers. An arrival goes to each block along each group of cluster axes."""
+
+    arrivals: int
+    orders_tensor_core: bool
+    groups: tuple[tuple[int, ...], ...] = ()
+    leader_tracked: bool = False
+
+
+@dataclass(frozen=True)
+class TensorMemory:
+    """The details of an allocation in TMEM."""
+
+    columns: int
+    collective: bool
+
+
+SIGNATURES = {
+    # A scope's `free` has the attribute `last` when the kernel does nothing but wait after it.
+    "enter_scope": Signature(),  # the threads of the block meet
+    "each_warp": Signature(region="function"),  # the region takes the warp's index
+    "in_block": Signature("ref *coordinates", "view", addresses=("coordinates",)),  # axes: of the cluster
+    "on_device": Signature("ref peer", "view"),
+    # Barriers.
+    "barrier_arrive": Signature("barrier"),
+    "barrier_wait": Signature("barrier"),
+    "barrier_test": Signature("barrier"),
+    "named_barrier": Signature("number lanes", addresses=("number", "lanes")),  # waits
+    # Fences. `note_access` stands beside each load and store of SMEM that an engine also uses.
+    "note_access": Signature("ref"),  # writes
+    "commit_smem": Signature(),
+    "commit_tmem": Signature(),
+    "wait_load_tmem": Signature(),
+    "order_tensor_core": Signature(),
+    # The TMA engine. `axes` are the cluster's, `split` is the dimension that the blocks divide between them, and
+    # `outside` is what lies beyond the array: "zeros", "undefined" or "promise_in_bounds".
+    "copy_in": Signature("source target barrier", writes=("target",)),  # outside; by_hand
+    "copy_in_together": Signature("source target barrier", writes=("target",)),  # those, axes; leader_tracked; split
+    "copy_out": Signature("source target", writes=("target",)),  # reduction
+    "commit_copies": Signature(),
+    "wait_copies": Signature(),  # pending; read_only
+    "store_in_block": Signature("value target barrier", writes=("target",)),  # reduction
+    "atomic": Signature("ref value", writes=("ref",)),  # reduction
+    # Hopper's tensor cores.
+    "wgmma": Signature("accumulator left right", writes=("accumulator",)),
+    "wgmma_wait": Signature(),  # pending
+    "wgmma_result": Signature("accumulator"),
+    # Blackwell's. With `paired`, the first block of a pair acts for both.
+    "tcgen05_mma": Signature(  # paired
+        "accumulator left right accumulate left_scales right_scales metadata", writes=("accumulator",)
+    ),
+    "tcgen05_commit": Signature("barrier"),  # paired
+    "tmem_copy": Signature("source target", writes=("target",)),  # paired; form: "plain", "scales" or "metadata"
+    "tmem_load": Signature("ref"),
+    "tmem_store": Signature("ref value", writes=("ref",)),
+    # Cluster launch control. The answer is the number of the cancelled cluster, or -1.
+    "try_cancel": Signature("answer barrier", writes=("answer",)),  # all_threads
+    "cancelled": Signature("answer"),
+}

@@ -1,0 +1,99 @@
+"""Asynchronous copies, atomics, and accesses to all GPUs at once."""
+
+import os
+from functools import reduce
+from typing import Any
+
+from pallasim.dtypes import FLOAT32, is_float
+from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
+from pallasim.frontend.primitives.refs import resolve
+from pallasim.frontend.source_lines import is_users
+from pallasim.ir import Value
+
+_PIPELINE = os.path.join("mosaic_gpu", "pipeline.py")
+
+
+def _reduction(name: str | None) -> str | None:
+    """The element type already says whether a minimum or a maximum is signed."""
+    return name and name[-3:]
+
+
+def _by_hand(eqn: Any) -> bool:
+    frames = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else ()
+    files = (code.co_filename for code in frames)
+    return not next((file for file in files if file.endswith(_PIPELINE) or is_users(file)), "").endswith(_PIPELINE)
+
+
+@translates("copy_gmem_to_smem")
+def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
+    params = eqn.params
+    tr.name_from_call(*operands[:3])
+    trees = [params[f"{each}_transforms_treedef"] for each in ("src", "dst", "barrier")]
+    source, target, barrier = tr.refs(operands[:3], trees, operands[3:])
+    outside = "zeros" if params["oob_mode"] is None else params["oob_mode"].name.lower()
+    attributes: dict[str, Any] = {"outside": outside, "by_hand": _by_hand(eqn)}
+    if params["collective_axes"]:
+        leader = params["leader_tracked"]
+        axes = tr.cluster_axes(params["collective_axes"])
+        attributes |= {"axes": axes, "leader_tracked": leader is not None, "split": getattr(leader, "axis", None)}
+    with tr.when(predicate_of(eqn, operands)):
+        name = "copy_in_together" if "axes" in attributes else "copy_in"
+        tr.emit(name, [source, target, tr.barrier(barrier)], **attributes)
+
+
+@translates("copy_smem_to_gmem")
+def _copy_out(tr: GpuTranslator, eqn: Any, source: Value, target: Value, *leaves: Value) -> None:
+    tr.name_from_call(source, target)
+    of_source, of_target = unflatten([eqn.params[f"{each}_transforms_treedef"] for each in ("src", "dst")], leaves)
+    local = [each for each in of_target if type(each).__name__ != "MulticastRef"]
+    with tr.when(predicate_of(eqn, leaves)):
+        source, target = resolve(tr, source, of_source), resolve(tr, target, local)
+        for each in [target] if len(local) == len(of_target) else tr.on_every_device(target):
+            tr.emit("copy_out", [source, each], reduction=_reduction(eqn.params["reduction_op"]))
+    if eqn.params["commit_group"]:
+        tr.emit("commit_copies")
+
+
+@translates("commit_group")
+def _commit(tr: GpuTranslator, eqn: Any) -> None:
+    tr.emit("commit_copies")
+
+
+@translates("wait_smem_to_gmem")
+def _wait(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
+    tr.emit("wait_copies", pending=count_of(eqn, operands), read_only=eqn.params["wait_read_only"])
+
+
+@translates("async_store_smem")
+def _store_in_block(
+    tr: GpuTranslator, eqn: Any, value: Value, ref: Value, barrier: Value, block: Value, *leaves: Value
+) -> None:
+    tr.name_from_call(value, ref, barrier)
+    trees = [eqn.params["ref_transforms_treedef"], eqn.params["barrier_transforms_treedef"]]
+    ref, barrier = tr.refs([ref, barrier], trees, leaves)
+    remote = [tr.in_block(each, eqn.params["cluster_dim"], [block]) for each in (ref, tr.barrier(barrier))]
+    tr.emit("store_in_block", [value, *remote], reduction=eqn.params["atomic"])
+
+
+@translates("mgpu_atomic_store")
+def _atomic(tr: GpuTranslator, eqn: Any, *leaves: Value) -> None:
+    ref, transforms, value = eqn.params["args_tree"].unflatten(leaves)
+    tr.name_from_call(ref)
+    tr.emit("atomic", [resolve(tr, ref, transforms), value], reduction=eqn.params["atomic_type"].value)
+
+
+@translates("multimem_store")
+def _store_everywhere(tr: GpuTranslator, eqn: Any, value: Value, ref: Value, *leaves: Value) -> None:
+    for each in tr.on_every_device(*tr.refs([ref], [eqn.params["transforms_tree"]], leaves)):
+        tr.emit("store", [each, value])
+
+
+@translates("multimem_load_reduce")
+def _reduce_everywhere(tr: GpuTranslator, eqn: Any, ref: Value, *leaves: Value) -> Value:
+    """The switch adds narrow floats in single precision."""
+    dtype = tr.result_type(eqn).dtype
+    wide = FLOAT32 if is_float(dtype) else dtype
+    terms = [
+        tr.convert(tr.load(each), wide) for each in tr.on_every_device(*tr.refs([ref], [eqn.params["tree"]], leaves))
+    ]
+    return tr.convert(reduce(lambda x, y: tr.arithmetic(eqn.params["reduction_op"], x, y), terms), dtype)

@@ -1,0 +1,58 @@
+"""Recovers the user's names for refs, which `plgpu.kernel` and the pipelines hide from JAX."""
+
+import ast
+import linecache
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from jax._src import core
+
+from pallasim.findings import Location
+from pallasim.frontend.source_lines import definition_of, is_users
+
+
+@lru_cache(maxsize=1024)
+def _arguments(site: Location) -> list[ast.expr]:
+    """Those of the call at `site`, if it calls one of Mosaic GPU's own functions."""
+    lines = [linecache.getline(site.file, number).encode() for number in range(site.line, site.end_line + 1)]
+    if not lines:
+        return []
+    lines[-1] = lines[-1][: site.end_column]
+    try:
+        call = ast.parse(b"".join(lines)[site.column :], mode="eval").body
+    except (SyntaxError, ValueError):
+        return []
+    own = ("copy_", "async_", "barrier_", "wgmma", "tcgen05_", "semaphore_", "atomic_", "load", "store")
+    is_own = isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2].startswith(own)
+    return call.args if is_own else []  # type: ignore[attr-defined]
+
+
+def argument_name(site: Location, position: int) -> str:
+    """`x` if that argument of the call at `site` reads `x`, `x.at[i]` or the like."""
+    arguments = _arguments(site)
+    node: Any = arguments[position] if position < len(arguments) else None
+    while isinstance(node, ast.Subscript | ast.Attribute):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for eqn in jaxpr.eqns:
+        yield eqn
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from _equations(inner)
+
+
+def operand_names(jaxpr: Any) -> list[str]:
+    """`plgpu.kernel` binds the operands to the body and hands it to `run_scoped`, which names only the scratch."""
+    count, scope = len(jaxpr.invars), jaxpr.eqns[0].params.get("jaxpr") if len(jaxpr.eqns) == 1 else None
+    body = scope and definition_of(scope)
+    for eqn in _equations(scope) if body else ():
+        for code in eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else ():
+            if is_users(code.co_filename) and (code.co_filename, code.co_firstlineno) == (body.file, body.line):
+                names, scratch = code.co_varnames[: code.co_argcount], scope.debug_info.arg_names or ()
+                first_scratch = scratch[0].partition("[")[0] if scratch else None
+                matches = names[count : count + 1] == (first_scratch,) if scratch else len(names) == count
+                return list(names[:count]) if matches else [""] * count
+    return [""] * count

@@ -1,0 +1,61 @@
+"""Scopes, global allocations and warp meshes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pallasim.frontend.gpu.translator import GpuTranslator, translates
+from pallasim.frontend.primitives.control import allocations_of
+from pallasim.frontend.translator import RULES, opened
+from pallasim.ir import INDEX, Value
+from pallasim.ir.dialects.gpu import GLOBAL
+
+
+def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], collective: bool) -> list[Value]:
+    """Allocates the arguments of `jaxpr` that follow the operands. Threads meet where they allocate together."""
+    given = len(operands) - len(jaxpr.constvars)
+    allocations = allocations_of(tr, jaxpr, given)
+    on_chip = [each for each in allocations if each.type.space in ("smem", "tmem")]
+    if collective or on_chip:
+        tr.emit("enter_scope")
+    refs = [*map(tr.alloc, allocations)]
+    tr.unions.update(
+        {ref: v.aval for ref, v in zip(refs, jaxpr.invars[given:], strict=True) if hasattr(v.aval, "refs")}
+    )
+    results = tr.call(jaxpr, *operands, *refs)
+    if on_chip:
+        tr.emit("free", [ref for ref, each in zip(refs, allocations, strict=True) if each in on_chip])
+    return results
+
+
+@translates("run_scoped")
+def _run_scoped(tr: GpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
+    return call_in_scope(tr, opened(eqn.params["jaxpr"])[0], operands, bool(eqn.params["collective_axes"]))
+
+
+@translates("run_state")
+def _run_state(tr: GpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
+    """Its refs are registers, which need no freeing. It ends by waiting for every `wgmma`."""
+    results = RULES["run_state"](tr, eqn, *operands)
+    tr.block.ops.pop()
+    tr.emit("wgmma_wait", pending=0)
+    return results
+
+
+@translates("get_global", "get_barrier_semaphore")
+def _global(tr: GpuTranslator, eqn: Any) -> Value:
+    allocation = tr.allocation("", eqn.outvars[0].aval)
+    allocation.details = GLOBAL
+    if eqn.primitive.name == "get_barrier_semaphore":
+        allocation.name = "the barrier semaphore"
+        allocation = tr.fixed.setdefault(allocation.name, allocation)
+    return tr.alloc(allocation)
+
+
+@translates("core_map", "mpmd_map")
+def _each_warp(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
+    [jaxpr] = eqn.params.get("jaxprs") or [eqn.params["jaxpr"]]
+    [mesh] = eqn.params.get("meshes") or [eqn.params["mesh"]]
+    with tr.region(INDEX) as body:
+        [tr.axes[mesh.axis_name]] = body.arguments
+        tr.call(jaxpr, *operands)
+    tr.emit("each_warp", [], [], [body])

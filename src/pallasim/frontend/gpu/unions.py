@@ -1,0 +1,64 @@
+"""A `RefUnion` is one buffer of its narrowest member's type, and each member is a view of a part of it."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src.pallas.mosaic_gpu import lowering
+
+from pallasim.dtypes import bit_width
+from pallasim.findings import Location
+from pallasim.frontend.primitives.refs import bitcast_ref
+from pallasim.frontend.translator import Translator
+from pallasim.ir import Allocation, RefType, Value, constant
+from pallasim.ir.dialects.gpu import TensorMemory
+
+_LANES, _CELL_BITS = 128, 32
+
+
+def _extent(aval: Any) -> tuple[int, Any]:
+    """Its bytes of SMEM or columns of TMEM, and from JAX 0.12 on, where in them each member starts."""
+    if not hasattr(lowering, "_smem_ref_union_layout"):
+        return aval.shape[-1], None
+    layout = getattr(lowering, f"_{aval.memory_space.value}_ref_union_layout")(aval)
+    return layout[0], layout[-1]
+
+
+def allocation(name: str, aval: Any, site: Location) -> Allocation:
+    members = [getattr(each, "ref", each) for each in jax.tree.leaves(aval.refs)]
+    dtype = min((np.dtype(each.dtype) for each in members), key=bit_width)
+    size, _ = _extent(aval)
+    if aval.memory_space.value == "smem":
+        return Allocation(name, RefType((size * 8 // bit_width(dtype),), dtype, "smem"), site)
+    type = RefType((_LANES, size * _CELL_BITS // bit_width(dtype)), dtype, "tmem")
+    return Allocation(name, type, site, details=TensorMemory(size, members[0].collective))
+
+
+def member(tr: Translator, union: Value, aval: Any, transform: Any) -> Value:
+    _, offsets = _extent(aval)
+    described = transform if offsets is None else jax.tree.leaves(aval.refs)[transform.idx]
+    offset = transform.offset if offsets is None else offsets[transform.idx]
+    shape, dtype = tuple(described.shape), np.dtype(described.dtype)
+    unit, width = bit_width(union.type.dtype), bit_width(dtype)
+
+    def part(ref: Value, start: int, count: int, stride: int = 1) -> Value:
+        whole = [(constant(0), constant(size), 1) for size in ref.type.shape[:-1]]
+        return tr.index(ref, [*whole, (constant(start), constant(count), stride)])
+
+    def reshaped(ref: Value, *shape: int) -> Value:
+        return tr.value("reshape_ref", [ref], replace(ref.type, shape=shape))
+
+    if len(union.type.shape) == 1:
+        elements = part(union, offset * 8 // unit, math.prod(shape) * width // unit)
+        return reshaped(bitcast_ref(tr, elements, dtype, 0), *shape)
+    *batch, rows, columns = shape
+    cells = math.prod(batch) * described.layout.cols_in_shape((rows, columns), width)
+    lanes = bitcast_ref(tr, part(union, offset * _CELL_BITS // unit, cells * _CELL_BITS // unit), dtype, 1)
+    packing = described.layout.vector_length
+    lanes = part(lanes, 0, cells * packing, _CELL_BITS // width // packing)
+    # Other layouts than a row to a lane get the right columns, though not the hardware's order within them.
+    lanes = reshaped(part(lanes, 0, math.prod(shape) // _LANES), rows, *batch, columns)
+    order = (*range(1, len(batch) + 1), 0, len(batch) + 1)
+    return tr.value("transpose_ref", [lanes], replace(lanes.type, shape=shape), permutation=order)

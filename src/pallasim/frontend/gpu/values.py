@@ -1,0 +1,48 @@
+"""Loads, stores, reductions and prints, and the primitives that only concern layout or speed."""
+
+from typing import Any
+
+import numpy as np
+from jax._src import debugging
+
+from pallasim.dtypes import is_float
+from pallasim.frontend.gpu.translator import GpuTranslator, translates
+from pallasim.frontend.primitives import arithmetic, control, shapes
+from pallasim.ir import Value
+from pallasim.ir.dialects.common import REDUCTIONS
+
+translates("layout_cast", "relayout")(shapes.identity)
+translates(*(f"mosaic_gpu_reduce_{operation}" for operation in REDUCTIONS))(arithmetic.reduce)
+# The real lowering has already printed a layout. Launches run one after another, so none has to wait for the last.
+translates(
+    "async_prefetch", "set_max_registers", "print_layout", "griddepcontrol_wait", "griddepcontrol_launch_dependents"
+)(control.no_effect)
+
+
+@translates("load")
+def _load(tr: GpuTranslator, eqn: Any, ref: Value, *leaves: Value) -> Value:
+    tr.name_from_call(ref)
+    return tr.load(*tr.refs([ref], [eqn.params["tree"]], leaves))
+
+
+@translates("store")
+def _store(tr: GpuTranslator, eqn: Any, ref: Value, value: Value, *leaves: Value) -> None:
+    tr.name_from_call(ref)
+    tr.emit("store", [*tr.refs([ref], [eqn.params["tree"]], leaves), value])
+
+
+@translates("debug_print")
+def _print(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
+    """As the GPU's `printf` does it: an array takes a line for each element."""
+    fmt, tree, static = (eqn.params[key] for key in ("fmt", "in_tree", "static_args"))
+
+    def text(value: Any) -> str:
+        return f"{float(value):f}" if is_float(np.asarray(value).dtype) else str(int(value))
+
+    def render(*values: Any) -> str:
+        arguments, _ = debugging.merge_callback_args(tree, values, static)
+        if not any(map(np.ndim, arguments)):
+            return str(fmt.format(*map(text, arguments)))
+        return "\n".join(fmt.format(f"{list(index)}: {text(each)}") for index, each in np.ndenumerate(arguments[0]))
+
+    tr.emit("print", operands, render=render)

@@ -1,0 +1,184 @@
+"""The TMA engine's copies, stores into other blocks, and atomics. Data moves at once, which only a race can tell."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.machine import access, bounds
+from pallasim.machine.access import element
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access
+from pallasim.machine.views import View
+from pallasim.targets.gpu.blocks import BlockBarrier
+from pallasim.targets.gpu.clipping import clip, whole_window
+from pallasim.targets.gpu.fences import check_overwrite, use_smem
+from pallasim.targets.gpu.threads import GpuThread, Work
+
+_REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "add": np.add,
+    "min": np.fmin,
+    "max": np.fmax,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+
+
+def _update(
+    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
+) -> None:
+    if reduction == "add":
+        access.accumulate(thread, site, view, value, engine)
+        return
+    if reduction:
+        value = _REDUCTIONS[reduction](access.fetch(thread, site, view, engine), value)
+    access.put(thread, site, view, value, engine)
+
+
+def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str) -> np.ndarray:
+    inside, place = (source, ...) if outside == "promise_in_bounds" else clip(whole_window(source))
+    if inside is not None:
+        if not inside.buffer.frozen:
+            access.check(Work(thread, site, inside, READ, barrier, barrier))
+        found = access.fetch(thread, site, inside, "copy")
+        if found.shape == source.shape:
+            return found
+    value = np.zeros(source.shape, source.dtype)
+    if outside == "undefined":
+        value = access.fetch(thread, site, Buffer(f"what lies beyond {source.buffer.name}", value).view())
+    if inside is not None:
+        value[place] = found
+    return value
+
+
+def _write_smem(thread: GpuThread, site: Location, target: View, value: Any, barrier: BlockBarrier, own: bool) -> None:
+    work = use_smem(thread, site, target, WRITE, barrier, barrier)
+    if own and thread.unfenced_reads:
+        check_overwrite(thread, work)
+    access.put(thread, site, target, value, "copy")
+
+
+def _copy_in(
+    thread: GpuThread, site: Location, source: View, target: View, view: View, outside: str, by_hand: bool
+) -> None:
+    """Unless it is written `by_hand`, the copy is `emit_pipeline`'s, which refills a buffer without a fence."""
+    barrier = element(thread, site, view)
+    _write_smem(thread, site, target, _read_gmem(thread, site, source, barrier, outside), barrier, by_hand)
+    barrier.arrive(thread, site)
+
+
+def _copy_in_together(
+    thread: GpuThread,
+    site: Location,
+    source: View,
+    target: View,
+    view: View,
+    outside: str,
+    by_hand: bool,
+    axes: tuple[int, ...],
+    leader_tracked: bool,
+    split: int | None,
+) -> None:
+    """Each block fetches a share, for all of them unless they `split` the source. A barrier counts all shares."""
+    group = thread.block.along(axes)
+    rank, count = group.index(thread.block), len(group)
+    barriers = [element(thread, site, (group[0] if leader_tracked else block).counterpart(view)) for block in group]
+    announced = target.byte_count * (count if leader_tracked else 1)
+    if split is None:
+        _check_agreement(thread, site, source, target, group[0].place, barriers[0])
+        share = _share(target.shape, rank, count)
+        source, targets = source.checked(share), [block.counterpart(target).checked(share) for block in group]
+        receivers = list(zip(targets, barriers, strict=True))
+    else:
+        size = target.shape[split]
+        before = [slice(0, extent) for extent in target.shape[:split]]
+        source = source.checked((*before, slice(rank * size, (rank + 1) * size), ...))
+        receivers = [(target, barriers[0])]
+    if not (leader_tracked and rank):
+        barriers[rank].arrive(thread, site, announced)
+    value = _read_gmem(thread, site, source, barriers[rank], outside)
+    for part, barrier in receivers:
+        _write_smem(thread, site, part, value, barrier, by_hand)
+    for part, barrier in receivers:
+        barrier.deliver(thread, site, part.byte_count)
+
+
+def _share(shape: tuple[int, ...], rank: int, count: int) -> tuple[Any, ...]:
+    axis = next((axis for axis, size in enumerate(shape) if size >= count), int(np.argmax(shape)))
+    part = slice(shape[axis] * rank // count, shape[axis] * (rank + 1) // count)
+    return (*(slice(0, size) for size in shape[:axis]), part, ...)
+
+
+def _check_agreement(
+    thread: GpuThread, site: Location, source: View, target: View, group: tuple[int, ...], barrier: BlockBarrier
+) -> None:
+    started, window = thread.block.cluster.collective_copies, str(whole_window(source))
+    key = (group, barrier, str(target))
+    phase, first_site, first_window = started.get(key, (None, site, window))
+    if phase != barrier.completed:
+        started[key] = barrier.completed, site, window
+    elif first_window != window:
+        finding = Finding(
+            kind="broken-contract",
+            code="collective-copy-mismatch",
+            message="the blocks of a collective copy read different sources",
+            locations=(site.labelled(f"reads {window}"), first_site.labelled(f"another block reads {first_window}")),
+            help="each block fetches a part for all: make the source the same, or leave out `collective_axes`",
+        )
+        thread.machine.report(finding, thread)
+
+
+def _copy_out(thread: GpuThread, site: Location, source: View, target: View, reduction: str | None) -> None:
+    thread.copy_reads.latest = use_smem(thread, site, source, READ, thread.copy_reads)
+    inside, place = (target, ...) if target.array is not None else clip(whole_window(target))
+    if inside is None:
+        return
+    if inside is not target and np.count_nonzero(target.outside if target.outside is not None else 0) > (
+        target.size - inside.size
+    ):
+        thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
+    access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes))
+    _update(thread, site, inside, access.fetch(thread, site, source, "copy")[place], reduction, "copy")
+
+
+def _commit_copies(thread: GpuThread, site: Location) -> None:
+    for issuer in thread.warps or [thread]:
+        issuer.copy_reads.completed += 1
+        issuer.copy_writes.completed += 1
+
+
+def _wait_copies(thread: GpuThread, site: Location, pending: int, read_only: bool) -> None:
+    for issuer in thread.warps or [thread]:
+        issuer.copy_reads.wait(thread, pending)
+        if not read_only:
+            issuer.copy_writes.wait(thread, pending)
+
+
+def _store_in_block(
+    thread: GpuThread, site: Location, value: np.ndarray, target: View, view: View, reduction: str | None
+) -> None:
+    barrier = element(thread, site, view)
+    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier, barrier))
+    _update(thread, site, target, value, reduction, "copy")
+    barrier.arrive(thread, site)
+
+
+def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str) -> None:
+    if view.buffer.shared:
+        access.check(Access(thread, site, view, ATOMIC))
+    _update(thread, site, view, np.asarray(value, view.dtype), reduction, None)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "copy_in": _copy_in,
+    "copy_in_together": _copy_in_together,
+    "copy_out": _copy_out,
+    "commit_copies": _commit_copies,
+    "wait_copies": _wait_copies,
+    "store_in_block": _store_in_block,
+    "atomic": _atomic,
+}

@@ -1,0 +1,21 @@
+"""Runs a kernel's grid on every device."""
+
+from pallasim.machine.machine import Machine
+from pallasim.targets.common import operand_buffers, seal_outputs
+from pallasim.targets.gpu import semaphores
+from pallasim.targets.gpu.grid import Device
+from pallasim.targets.target import Job
+
+
+def run(machine: Machine, job: Job) -> None:
+    kernel = job.kernel
+    devices: dict[int, Device] = {}
+    for number, operands in job.devices.items():
+        buffers = operand_buffers(kernel, operands, shared=[*kernel.inputs, *kernel.outputs])
+        devices[number] = Device(machine, job, number, devices, semaphores.adopt(number, buffers))
+    for device in devices.values():
+        device.admit()
+    machine.run()
+    for device in devices.values():
+        semaphores.finish(device, job.devices[device.number].outputs)
+        seal_outputs(machine, kernel, device.operands)

@@ -1,0 +1,149 @@
+"""Allocations, and what must be over when their scopes end.
+
+Threads leave a scope one by one, so it is checked once all have: when they meet to enter the next, or when the
+cluster ends. What is left over is an error if the kernel went on, and only a warning if it did not, because JAX's
+own kernels end that way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location, Severity
+from pallasim.ir import Allocation
+from pallasim.ir.dialects.gpu import GLOBAL
+from pallasim.machine.barriers import Barrier
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.clocks import Clock, join
+from pallasim.machine.races import describe
+from pallasim.machine.shadow import WRITE, Access
+from pallasim.machine.views import View
+from pallasim.targets.gpu.blocks import Block, Cluster
+from pallasim.targets.gpu.semaphores import counters
+from pallasim.targets.gpu.threads import GpuThread
+
+if TYPE_CHECKING:
+    from pallasim.targets.gpu.grid import Device
+
+
+def in_gmem(device: Device, key: Any) -> View:
+    """An operand, or scratch in GMEM, whose key is its allocation and the block that it belongs to."""
+    if key not in device.views:
+        allocation, type = key[0], key[0].type
+        if type.holds == "data":
+            buffer = Buffer(allocation.name, np.empty(type.shape, type.dtype), shared=True, on_chip=False, key=key)
+        else:
+            buffer = counters(device.number, allocation, key)
+        device.views[key] = buffer.view()
+    return device.views[key]
+
+
+def _alloc(thread: GpuThread, site: Location, allocation: Allocation) -> View:
+    block, type = thread.block, allocation.type
+    if type.space == "regs":
+        return Buffer(allocation.name, np.zeros(type.shape, type.dtype), initialized=True).view()
+    if type.space == "gmem":
+        holder = None if allocation.details == GLOBAL else (block.cluster.number, block.place)
+        return in_gmem(block.device, (allocation, holder))
+    return block.view_of(allocation)
+
+
+def _enter_scope(thread: GpuThread, site: Location) -> None:
+    block, count = thread.block, len(thread.block.warpgroups)
+    if count > 1:
+        thread.unfenced_reads.clear()
+        if not block.meeting(None).attend(thread, site, 1, count):
+            return
+    if block.ended:
+        _check_ended(thread, thread.clock, goes_on=True)
+
+
+def _free(thread: GpuThread, site: Location, *views: View, last: bool = False) -> None:
+    for view in views:
+        buffer = view.buffer
+        thread.block.ended[buffer] = site, last
+        if not last and buffer.shadow:
+            # Only the thread that issued these can wait for them.
+            own = (thread.copy_reads.slot, thread.wgmmas.slot)
+            for pending in buffer.shadow.conflicts(view, WRITE, thread.clock):
+                if pending.slot in own:
+                    thread.machine.report(_outlives(pending, site, "error"), thread)
+
+
+def _check_ended(thread: GpuThread, known: Clock, goes_on: bool) -> None:
+    block = thread.block
+    remote = block.device.plan.reached_by_other_blocks
+    for buffer, (site, last) in block.ended.items():
+        severity: Severity = "error" if goes_on or not last else "warning"
+        if buffer.array.dtype.hasobject:
+            for barrier in buffer.array.flat:
+                barrier.close(thread, site, severity, others_may_arrive=goes_on and len(block.cluster.blocks) > 1)
+        elif buffer.key not in remote or not goes_on:
+            if buffer.shadow and (severity == "error" or buffer.key in remote or _has_work(block, known)):
+                _check_buffer(thread, buffer, site, known, severity)
+            if goes_on:
+                buffer.forget()
+                buffer.shadow = buffer.unfenced = None  # type: ignore[attr-defined]
+    block.ended.clear()
+
+
+def _has_work(block: Block, known: Clock) -> bool:
+    queues = (queue for thread in block.cluster.threads for queue in thread.queues)
+    return any(queue.latest and not queue.latest.precedes(known) for queue in queues)
+
+
+def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Clock, severity: Severity) -> None:
+    assert buffer.shadow is not None
+    for pending in buffer.shadow.conflicts(buffer.view(), WRITE, known):
+        if not pending.engine:
+            thread.machine.report(_after_exit(pending, site), pending.thread)
+        elif not isinstance(pending.note, Barrier):  # which reports for itself
+            thread.machine.report(_outlives(pending, site, severity), pending.thread)
+
+
+def end_cluster(cluster: Cluster) -> None:
+    for block in cluster.blocks.values():
+        # Mosaic GPU ends a kernel with a cluster barrier only if it has collective TMEM.
+        together = any(getattr(allocation.details, "collective", False) for allocation in block.views)
+        first, *others = cluster.threads if together else block.warpgroups
+        known = first.clock.copy()
+        for other in others:
+            join(known, other.clock)
+        _check_ended(block.warpgroups[0], known, goes_on=False)
+    # The shadow of GMEM keeps the threads alive, for their names.
+    for thread in cluster.threads:
+        thread.clock, thread.coroutine, thread.unfenced_reads, thread.accumulating = {}, None, {}, None
+        for queue in thread.queues:
+            queue.latest = None
+    for block in cluster.blocks.values():
+        block.views.clear()
+
+
+def _outlives(work: Access, site: Location, severity: Severity) -> Finding:
+    name = work.view.buffer.name
+    ending = "the kernel" if severity == "warning" else f"the scope of `{name}`"
+    return Finding(
+        kind="unbalanced-sync",
+        code="copy-never-awaited" if severity == "warning" else "buffer-freed-in-flight",
+        message=f"{ending} ends while a {work.engine} still refers to `{name}`",
+        locations=(describe(work), site.labelled(f"`{name}` lives until this returns")),
+        severity=severity,
+        help=f"wait for the {work.engine} before the scope ends, with {work.awaited_by}",
+    )
+
+
+def _after_exit(access: Access, site: Location) -> Finding:
+    name = access.view.buffer.name
+    return Finding(
+        kind="data-race",
+        code="access-outside-lifetime",
+        message=f"another block can use `{name}` after the block that holds it has ended",
+        locations=(describe(access), site.labelled(f"`{name}` lives until this returns")),
+        help="have all blocks arrive and wait on a `plgpu.ClusterBarrier` before they end",
+    )
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "enter_scope": _enter_scope, "free": _free}

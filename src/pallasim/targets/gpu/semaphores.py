@@ -1,0 +1,92 @@
+"""Semaphores, which are counters in GMEM that start each launch at zero, unless they are its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.ir import Allocation
+from pallasim.machine.access import element
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.semaphores import Semaphore
+from pallasim.machine.views import View
+from pallasim.targets.gpu.blocks import objects
+from pallasim.targets.gpu.threads import GpuThread
+
+if TYPE_CHECKING:
+    from pallasim.targets.gpu.grid import Device
+
+
+class Counter(Semaphore):
+    watched = False  # whether the kernel looks at the count without consuming it
+    last_signal: tuple[GpuThread, Location] | None = None
+
+
+def counters(device: int, allocation: Allocation, key: Any) -> Buffer:
+    array = objects(allocation, lambda name: Counter(name, (device, key, name), counts_bytes=False))
+    return Buffer(allocation.name, array, initialized=True, frozen=True, key=key)
+
+
+def adopt(device: int, operands: dict[Allocation, Buffer]) -> dict[Allocation, Buffer]:
+    """Replaces the buffers of semaphore operands, which hold their counts."""
+    adopted: dict[Buffer, Buffer] = {}
+    for allocation, buffer in operands.items():
+        if allocation.type.holds != "data" and buffer not in adopted:
+            adopted[buffer] = counters(device, allocation, buffer.key)
+            for counter, count in zip(adopted[buffer].array.flat, buffer.array.flat, strict=True):
+                counter.value, counter.watched = 0 if buffer.missing else int(count), True
+    return {allocation: adopted.get(buffer, buffer) for allocation, buffer in operands.items()}
+
+
+def finish(device: Device, outputs: Sequence[np.ndarray]) -> None:
+    for allocation, output in zip(device.job.kernel.outputs, outputs, strict=True):
+        if allocation.type.holds != "data":
+            output.flat = [counter.value for counter in device.operands[allocation].array.flat]
+    for view in device.views.values():
+        for counter in view.array.flat if view.dtype.hasobject and device.machine.finished else ():
+            if counter.value and counter.last_signal and not counter.watched:
+                thread, site = counter.last_signal
+                device.machine.report(_left_nonzero(counter, site), thread)
+
+
+def _left_nonzero(counter: Counter, site: Location) -> Finding:
+    return Finding(
+        kind="unbalanced-sync",
+        code="semaphore-left-nonzero",
+        message=f"`{counter.name}` still holds {counter.value} when the kernel ends",
+        locations=(site.labelled(f"adds to {counter.name}"),),
+        severity="warning",
+        help="wait for every signal, or leave out those that nothing needs",
+    )
+
+
+def _signal(thread: GpuThread, site: Location, semaphore: View, amount: int, peer: None) -> None:
+    counter = element(thread, site, semaphore)
+    counter.last_signal = thread, site
+    thread.unfenced_reads.clear()
+    counter.signal(thread, site, amount)
+
+
+def _wait(thread: GpuThread, site: Location, semaphore: View, amount: int, decrement: bool) -> None:
+    counter = element(thread, site, semaphore)
+    counter.watched |= not decrement
+    if counter.value < amount:
+        thread.block.device.admit()
+    counter.wait(thread, site, amount, decrement)
+
+
+def _read(thread: GpuThread, site: Location, semaphore: View) -> int:
+    counter = element(thread, site, semaphore)
+    counter.watched = True
+    thread.block.device.admit()
+    return counter.read(thread, site)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "semaphore_signal": _signal,
+    "semaphore_wait": _wait,
+    "semaphore_read": _read,
+}

@@ -1,0 +1,142 @@
+"""Blackwell's tensor cores and their memory. The operations that one thread issues run in order."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.dtypes import bit_width
+from pallasim.findings import Location
+from pallasim.machine import access
+from pallasim.machine.shadow import READ, WRITE, Access
+from pallasim.machine.views import View
+from pallasim.targets.gpu.blocks import Block
+from pallasim.targets.gpu.fences import check_tmem, note_unfenced, use_smem
+from pallasim.targets.gpu.threads import GpuThread, Work
+from pallasim.targets.gpu.wgmma import accumulated, widened
+
+_LANES = 128
+
+
+def _blocks(thread: GpuThread, paired: bool) -> list[Block]:
+    """Those that the thread acts for. The second block of a pair issues nothing."""
+    block = thread.block
+    if not paired:
+        return [block]
+    return [] if block.place[-1] else block.along([len(block.place) - 1])
+
+
+def _use(thread: GpuThread, site: Location, view: View, kind: str) -> None:
+    queue, clock = thread.tensor_core, thread.clock
+    if view.buffer.key.type.space == "smem":
+        queue.latest = use_smem(thread, site, view, kind, queue)
+        return
+    queue.latest = Work(thread, site, view, kind, queue)
+    # The engine follows its own earlier work, which the thread itself has not waited for.
+    known, clock[queue.slot] = clock.get(queue.slot, 0), queue.latest.time
+    access.check(queue.latest)
+    clock[queue.slot] = known
+    check_tmem(thread, queue.latest)
+
+
+def _read(thread: GpuThread, site: Location, block: Block, view: View) -> np.ndarray:
+    view = view if block is thread.block else block.counterpart(view)
+    _use(thread, site, view, READ)
+    return access.fetch(thread, site, view, thread.tensor_core.engine)
+
+
+def _dense(values: np.ndarray, metadata: np.ndarray, width: int) -> np.ndarray:
+    """Spreads a sparse operand: of each four elements two are stored, and the metadata says which."""
+    rows, stored = values.shape
+    if width == 16:  # undoes `plgpu.format_tcgen05_sparse_metadata`
+        tiles = metadata.reshape(8, 2, 8, -1, 4, 2, 8)
+        metadata = tiles.transpose(0, 5, 2, 3, 4, 1, 6).reshape(_LANES, -1)
+    unit = 2 if width == 4 else 1  # 4-bit elements are kept or dropped in pairs
+    places = metadata[:rows].astype(np.intp).reshape(rows, -1, 2, 1)
+    dense = np.zeros((rows, stored // (2 * unit), 4, unit), values.dtype)
+    np.put_along_axis(dense, places, values.reshape(rows, -1, 2, unit), axis=2)
+    return dense.reshape(rows, 2 * stored)
+
+
+def _scaled(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    rows, depth = values.shape
+    return values * np.repeat(widened(scales[:rows]), depth // scales.shape[1], axis=1)
+
+
+def _mma(
+    thread: GpuThread,
+    site: Location,
+    accumulator: View,
+    left: View,
+    right: View,
+    accumulate: bool,
+    left_scales: View | None,
+    right_scales: View | None,
+    metadata: View | None,
+    paired: bool,
+) -> None:
+    """Each block of a pair has its own rows of the left operand and of the result, and half of the right operand."""
+    blocks = _blocks(thread, paired)
+    if not blocks:
+        return
+    whole_right = np.concatenate([widened(_read(thread, site, block, right)) for block in blocks], axis=1)
+    for block in blocks:
+        rows, columns = widened(_read(thread, site, block, left)), whole_right
+        if metadata is not None:
+            rows = _dense(rows, _read(thread, site, block, metadata), bit_width(left.dtype))
+        if left_scales is not None and right_scales is not None:
+            rows = _scaled(rows, _read(thread, site, block, left_scales))
+            scales = _read(thread, site, block, right_scales)
+            if paired and len(rows) < _LANES:  # each half of the columns has its scales padded to all lanes
+                scales = np.concatenate([half[: right.shape[1]] for half in np.split(scales, 2)])
+            columns = _scaled(columns.T, scales).T
+        target = accumulator if block is thread.block else block.counterpart(accumulator)
+        _use(thread, site, target, WRITE)
+        start = access.fetch(thread, site, target, thread.tensor_core.engine) if accumulate else 0
+        access.put(thread, site, target, accumulated(start, rows @ columns, target.dtype), thread.tensor_core.engine)
+    thread.tensor_core.completed += 1
+
+
+def _commit(thread: GpuThread, site: Location, view: View, paired: bool) -> None:
+    queue = thread.tensor_core
+    for block in _blocks(thread, paired):
+        access.element(thread, site, block.counterpart(view)).arrive(thread, site, also=(queue.slot, queue.completed))
+
+
+def _arranged(value: np.ndarray, form: str, shape: tuple[int, ...]) -> np.ndarray:
+    """From the tiles in which SMEM holds scales or sparse metadata, to a row for each row of the operand."""
+    if form == "metadata":
+        return value.transpose(0, 2, 1, 3).reshape(shape)
+    if form == "scales" and value.ndim == 4:
+        tiles = value.reshape(*value.shape[:2], -1, 32, 4, 4)
+        return tiles.transpose(0, 2, 4, 3, 1, 5).reshape(shape)
+    return value
+
+
+def _copy(thread: GpuThread, site: Location, source: View, target: View, paired: bool, form: str) -> None:
+    for block in _blocks(thread, paired):
+        value, own = _read(thread, site, block, source), block.counterpart(target)
+        _use(thread, site, own, WRITE)
+        access.put(thread, site, own, _arranged(value, form, own.shape), "copy")
+    thread.tensor_core.completed += 1
+
+
+def _load(thread: GpuThread, site: Location, view: View) -> np.ndarray:
+    check_tmem(thread, Access(thread, site, view, READ))
+    note_unfenced(thread, site, view, READ, thread.loads_ordered)
+    return access.load(thread, site, view).copy()
+
+
+def _store(thread: GpuThread, site: Location, view: View, value: np.ndarray) -> None:
+    check_tmem(thread, Access(thread, site, view, WRITE))
+    note_unfenced(thread, site, view, WRITE, thread.stores_ordered)
+    access.store(thread, site, view, value)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "tcgen05_mma": _mma,
+    "tcgen05_commit": _commit,
+    "tmem_copy": _copy,
+    "tmem_load": _load,
+    "tmem_store": _store,
+}

@@ -1,0 +1,80 @@
+"""The threads of a GPU, which are warpgroups and their warps, and the queues of work that engines do for them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pallasim.findings import Location
+from pallasim.machine.barriers import Epoch
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.shadow import Access, Shadow
+from pallasim.machine.threads import Thread
+from pallasim.machine.views import View
+
+if TYPE_CHECKING:
+    from pallasim.targets.gpu.blocks import Block
+
+WARPS = 4
+
+
+class Work(Access):
+    """An engine's access. Its epoch, a place in a queue or a barrier's phase, is known when it starts."""
+
+    __slots__ = ("awaited_by",)
+
+    def __init__(self, thread: Thread, site: Location, view: View, kind: str, queue: Queue, note: Any = None) -> None:
+        Access.__init__(self, thread, site, view, kind, queue.engine)
+        self.slot = queue.slot
+        self.time = queue.completed + 1
+        self.awaited_by = queue.awaited_by
+        self.note = note
+
+
+class Queue:
+    """Work that is over in the order it was issued. Its slot's epoch counts the groups that are over."""
+
+    __slots__ = ("awaited_by", "completed", "engine", "latest", "slot")
+
+    def __init__(self, slot: int, engine: str, awaited_by: str) -> None:
+        self.slot = slot
+        self.engine = engine
+        self.awaited_by = awaited_by
+        self.completed = 0  # the groups that are closed, so that a wait can cover them
+        self.latest: Work | None = None
+
+    def wait(self, thread: Thread, pending: int) -> None:
+        if self.completed - pending > thread.clock.get(self.slot, 0):
+            thread.clock[self.slot] = self.completed - pending
+
+
+class GpuThread(Thread):
+    """A fence is a slot too, whose epoch says how much of the thread's past is behind that fence."""
+
+    def __init__(self, block: Block, name: str, index: int, warpgroup: GpuThread | None = None) -> None:
+        super().__init__(block.device.machine, name)
+        new_slot = self.machine.new_slot
+        self.block = block
+        self.index = index
+        self.warpgroup = warpgroup or self
+        self.warps: list[GpuThread] = []
+        self.step = block.cluster.position or None
+        self.smem_committed, self.tmem_committed, self.tmem_loaded = new_slot(), new_slot(), new_slot()
+        self.loads_ordered, self.stores_ordered = new_slot(), new_slot()
+        self.unfenced_reads: dict[Buffer, Shadow] = {}
+        self.accumulating: Work | None = None  # the latest wgmma
+        self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split
+        if warpgroup and not index:
+            # A warpgroup issues its copies and tcgen05 operations from a lane of its first warp.
+            self.queues: tuple[Queue, ...] = warpgroup.queues
+        else:
+            self.queues = (
+                Queue(new_slot(), "copy", "`plgpu.wait_smem_to_gmem`"),
+                Queue(new_slot(), "copy", "`plgpu.wait_smem_to_gmem`, without `wait_read_only`"),
+                Queue(new_slot(), "wgmma", "`plgpu.wgmma_wait`"),
+                Queue(new_slot(), "tcgen05 operation", "`plgpu.barrier_wait` on the barrier that it is committed to"),
+            )
+        self.copy_reads, self.copy_writes, self.wgmmas, self.tensor_core = self.queues
+
+    def fence(self, slot: int) -> None:
+        self.clock[slot] = self.clock[self.slot]
+        self.clock[self.slot] += 1
