@@ -4,12 +4,18 @@ The compiler adds register spills and its own scratch, so the sum here is a lowe
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding
-from pallasim.ir import Allocation, Block, Kernel, Program
+from pallasim.ir import Allocation, Block, Kernel
 
 _ROWS_SHOWN = 12
+_WINDOWS = ("input_window", "output_window")
+
+# `default_vmem_limit_kib` in XLA's benchmarks/core/platform_info.py. All of a v4's VMEM is 16 MiB.
+_DEFAULT_SCOPED_MIB = {"tpu-v5e": 16, "tpu-v5p": 16, "tpu-v6e": 32, "tpu-7x": 32, "tpu-8i": 96}
+_SCOPED_FLAG = "xla_tpu_scoped_vmem_limit_kib"
 
 
 def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
@@ -18,22 +24,56 @@ def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
     outputs = [each for position, each in enumerate(kernel.outputs) if position not in kernel.aliases.values()]
     operands = [*kernel.inputs, *outputs]
     for program in kernel.programs:
-        for space, limit, code, what in _limits(kernel, program, chip):
-            resident = [each for each in operands if each.type.space == space]
-            buffers = peak(program.body, space, resident)
-            if total_bytes(buffers) > limit:
-                yield too_large(kernel, buffers, space, limit, code, what)
+        capacities = {"hbm": chip.hbm_bytes * chip.cores}
+        if program.core == "tensorcore":
+            capacities |= {"smem": chip.smem_bytes, "vmem": chip.vmem_bytes}
+        for space, capacity in capacities.items():
+            buffers = peak(program.body, space, [each for each in operands if each.type.space == space])
+            if total_bytes(buffers) > capacity:
+                finding = too_large(kernel, buffers, space, capacity, f"{space}-capacity", f"{chip.name} has")
+                yield _as_the_compiler_says(finding, f"Ran out of memory in memory space {space}")
+            elif space == "vmem":
+                yield from _check_scoped(kernel, chip, [each for each in buffers if each not in operands])
 
 
-def _limits(kernel: Kernel, program: Program, chip: Chip) -> Iterator[tuple[str, int, str, str]]:
-    yield "hbm", chip.hbm_bytes * chip.cores, "hbm-capacity", f"{chip.name} has"
-    if program.core == "tensorcore":
-        yield "smem", chip.smem_bytes, "smem-capacity", f"{chip.name} has"
-        scoped = kernel.options.get("vmem_limit_bytes")
-        if scoped and scoped < chip.vmem_bytes:
-            yield "vmem", scoped, "scoped-vmem-limit", "`vmem_limit_bytes` allows"
-        else:
-            yield "vmem", chip.vmem_bytes, "vmem-capacity", f"{chip.name} has"
+def _check_scoped(kernel: Kernel, chip: Chip, buffers: list[Allocation]) -> Iterator[Finding]:
+    """A kernel's own blocks and scratch may take only part of VMEM."""
+    if limit := kernel.options.get("vmem_limit_bytes"):
+        what = "`vmem_limit_bytes` allows"
+    elif limit := kernel.options.get(_SCOPED_FLAG, 0) * 2**10:
+        what = f"`{_SCOPED_FLAG}` allows"
+    else:
+        limit, what = _DEFAULT_SCOPED_MIB.get(chip.name, 0) * 2**20, f"the default limit on {chip.name} is"
+    if not limit or total_bytes(buffers) <= limit:
+        return
+    finding = _as_the_compiler_says(
+        too_large(kernel, buffers, "vmem", limit, "scoped-vmem-limit", what),
+        "Ran out of memory in memory space vmem ... exceeded scoped vmem limit",
+    )
+    help = (
+        f"use smaller blocks and scratch, or raise `vmem_limit_bytes` in `pltpu.CompilerParams` towards the chip's "
+        f"{format_bytes(chip.vmem_bytes)}"
+    )
+    if kernel.options.get("vmem_limit_bytes"):
+        yield replace(finding, help=help)
+        return
+    notes = (*finding.notes, f"`{_SCOPED_FLAG}` in LIBTPU_INIT_ARGS or in `jax.jit`'s compiler_options sets the limit")
+    whole = _whole_arrays(kernel)
+    if total_bytes([each for each in buffers if each not in whole]) > limit:
+        yield replace(finding, help=help, notes=notes)
+    else:
+        doubt = "this counts blocks that hold a whole array, which is inferred from XLA's error E1001"
+        yield replace(finding, help=help, notes=(*notes, doubt), severity="warning")
+
+
+def _whole_arrays(kernel: Kernel) -> set[Allocation]:
+    """Blocks that need no pipeline, so XLA could place them outside the kernel's share."""
+    windows = [(op.attributes["allocation"], op.operands[0]) for op in kernel.walk() if op.name in _WINDOWS]
+    return {block for block, array in windows if block.details.sizes == array.type.shape}
+
+
+def _as_the_compiler_says(finding: Finding, says: str) -> Finding:
+    return replace(finding, notes=(f'the TPU\'s compiler says "{says}"',))
 
 
 def total_bytes(buffers: list[Allocation]) -> int:

@@ -1,0 +1,121 @@
+"""Findings from shapes alone: `check` for users, and `surveying`, on which the command builds too."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from pallasim import errors, session
+from pallasim.findings import Finding, FindingSet, Location, UsageError
+from pallasim.report.verdicts import Verdict, merged_findings
+from pallasim.settings import Settings, split_names
+
+if TYPE_CHECKING:
+    from pallasim.frontend.survey import Sighting, Survey
+
+
+def check(
+    function: Callable[..., Any],
+    *args: Any,
+    device: str | Iterable[str],
+    devices: int | None = None,
+    ignore: str | Iterable[str] = (),
+) -> list[Finding]:
+    """Lists what a chip's compilers would refuse in the kernels of `function(*args)`, without running any.
+
+    Args:
+        function: is traced once for each chip. Bind keyword arguments with `functools.partial`.
+        args: arrays or `jax.ShapeDtypeStruct`s, in any pytrees. Other values reach the function as they are.
+        device: a chip, such as "tpu-v6e" or "h100", or several.
+        devices: how many devices the function sees; by default one for each of JAX's CPU devices.
+        ignore: codes of findings to drop.
+
+    Returns:
+        The errors and warnings. The last note of each names the chips that it holds for.
+
+    Raises:
+        UsageError: for an unknown device or a bad option.
+    """
+    if not callable(function):
+        raise UsageError(f"check takes a function and then its arguments, not {type(function).__name__}")
+    verdicts = []
+    for settings in settings_for_each(device, devices, ignore):
+        with surveying(settings) as survey:
+            from pallasim.frontend.survey import lower
+
+            lower(function, args)
+        verdicts += judge(survey.sightings, settings)
+    if not verdicts:
+        warnings.warn("the function launches no kernel, so nothing was checked", stacklevel=2)
+    return merged_findings(verdicts)
+
+
+def settings_for_each(device: object, devices: int | None, ignore: str | Iterable[str]) -> list[Settings]:
+    """Refuses a bad name or option before any chip is checked."""
+    from pallasim.frontend.devices import find_chip
+
+    names = dict.fromkeys(find_chip(name).name for name in split_names("device", device))
+    if not names:
+        raise UsageError('name at least one device, such as "tpu-v6e"')
+    codes = split_names("ignore", ignore)
+    return [Settings(name, devices, ignore=codes) for name in names]
+
+
+@contextmanager
+def surveying(settings: Settings) -> Iterator["Survey"]:
+    """Collects the kernels of a block, each of which returns placeholders instead of running."""
+    # The version check in `devices` has to come before anything else touches JAX's internals.
+    from pallasim.frontend import devices
+
+    chip = devices.find_chip(settings.device)
+
+    from pallasim.frontend.survey import Survey
+
+    survey = Survey(chip)
+    with devices.impersonate(chip, settings.devices), survey.watching():
+        yield survey
+
+
+def judge(sightings: Sequence["Sighting"], settings: Settings) -> list[Verdict]:
+    verdicts = []
+    for each in sightings:
+        findings = FindingSet(_findings_of(each))
+        kept = [
+            finding for finding in findings if finding.code not in settings.ignore and not session._silenced(finding)
+        ]
+        verdicts.append(Verdict(each.name, each.site, each.operands, each.chip.name, tuple(kept)))
+    return verdicts
+
+
+def _findings_of(sighting: "Sighting") -> list[Finding]:
+    from pallasim.rules import bounds, check_kernel
+
+    kernel, chip = sighting.kernel, sighting.chip
+    refused = [errors._identified(each.finding, each.error) for each in sighting.refusals]
+    if kernel is None:
+        what = f"`{sighting.name}`, which the program traces but never lowers"
+        return refused or [_unchecked(sighting.site, what, "lower it, as with `jax.jit(f).lower(...)`")]
+    found = [*check_kernel(kernel, chip, refused=bool(refused)), *bounds.check(kernel, chip)]
+    # A rule that mirrors JAX's refusal of a line explains it better.
+    explained = {_line(each) for each in found if (each.kind, each.severity) == ("illegal", "error")}
+    gaps = [
+        _unchecked(op.site, op.attributes["what"], op.attributes["help"])
+        for op in kernel.walk()
+        if op.name == "unsupported" and not refused
+    ]
+    return [*(each for each in refused if _line(each) not in explained), *found, *gaps]
+
+
+def _line(finding: Finding) -> tuple[str, int]:
+    return finding.locations[0].file, finding.locations[0].line
+
+
+def _unchecked(site: Location, what: str, help: str) -> Finding:
+    return Finding(
+        kind="unsupported",
+        code="unsupported",
+        message=f"pallasim cannot model {what}",
+        locations=(site.labelled("its rules were not applied here"),),
+        help=help or "this is a gap in pallasim and not a fault of the kernel; test this kernel on the chip",
+        severity="warning",
+    )

@@ -1,0 +1,76 @@
+"""Runs a program once for `pallasim check`, as one chip, while its kernels return placeholders."""
+
+import multiprocessing
+import os
+import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from pallasim import checking, errors
+from pallasim.commands.excuses import Excuses
+from pallasim.commands.program import Program, own_frames
+from pallasim.commands.run import FAILED
+from pallasim.findings import Location, UsageError
+from pallasim.report.verdicts import Remark, Visit
+from pallasim.settings import Settings
+
+_UNSEEN = "so any kernels after that were not checked"
+
+
+def visit_in_new_process(program: Program, settings: Settings) -> Visit:
+    """Modules ask about the chip as they are imported, so no two chips can share an interpreter."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        try:
+            return process.submit(_visit, program, settings).result()
+        except BrokenProcessPool:
+            remark = Remark("the program killed its process, so none of its kernels were checked", is_error=True)
+            return Visit(settings.device, [], [remark], FAILED)
+
+
+def _visit(program: Program, settings: Settings) -> Visit:
+    program.prepare()
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # standard output is the report's
+
+    from pallasim.frontend.devices import dedicate_process
+
+    with dedicate_process(), checking.surveying(settings) as survey:
+        excuses = Excuses(lambda: bool(survey.sightings))
+        with excuses.granted():
+            status, remarks = _execute(program, excuses)
+    remarks += [Remark("this assertion was passed over, since no kernel is run", site) for site in excuses.passed_over]
+    if not survey.sightings and not status:
+        remarks.append(Remark("the program traced no kernel, so nothing was checked"))
+    return Visit(settings.device, checking.judge(survey.sightings, settings), remarks, status)
+
+
+def _execute(program: Program, excuses: Excuses) -> tuple[int, list[Remark]]:
+    try:
+        program.execute()
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        status = _report(error)
+        cause = " (perhaps over a kernel's placeholder result)" if excuses.apply() else ""
+        site = _last_line_of_script(error)
+        if status:
+            return status, [Remark(f"the program stopped with {type(error).__name__}{cause}, {_UNSEEN}", site, True)]
+    return 0, []
+
+
+def _report(error: Exception | SystemExit) -> int:
+    """Prints what Python would, and gives the exit status."""
+    if not isinstance(error, SystemExit):
+        errors.add_known_fix(error)
+        traceback.print_exception(type(error), error, own_frames(error))
+    elif error.code is None or isinstance(error.code, int):
+        return error.code or 0
+    else:
+        print(error.code, file=sys.stderr)
+    return FAILED
+
+
+def _last_line_of_script(error: BaseException) -> Location | None:
+    frames = traceback.extract_tb(own_frames(error))
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    return Location(own[-1].filename, own[-1].lineno or 0) if own else None

@@ -1,0 +1,142 @@
+"""Finds every equation that JAX's lowering refuses, where JAX stops at the first.
+
+The kernel is lowered again with rules that note an error, hand on a placeholder for the result and carry on.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from jax._src import core, source_info_util
+from jax._src.lib.mlir import ir
+
+from pallasim.findings import Finding, Location
+from pallasim.frontend import legality
+from pallasim.frontend.devices.patches import Patches
+from pallasim.frontend.launches import Launch
+from pallasim.frontend.source_lines import definition_of, site_of
+from pallasim.frontend.translator import opened
+
+Rule = Callable[..., Any]
+_MISSING = object()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    finding: Finding
+    error: Exception
+
+
+def every_refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> list[Refusal]:
+    first = legality.refusal(launch, primitive, ctx, operands)
+    if first is None:
+        return []
+    lowering = _TolerantLowering(launch)
+    with Patches() as patches:
+        (lowering.patch_gpu if launch.chip.platform == "gpu" else lowering.patch_tpu)(patches)
+        legality.refusal(launch, primitive, ctx, operands)
+    # An error that ends the second attempt may be a placeholder's fault. Without any, it is the first error again.
+    return lowering.refusals or [Refusal(legality.refusal_finding(launch, first), first)]
+
+
+class _Rules(dict[Any, Rule]):
+    """A table of lowering rules that wraps each, and claims to have one for every primitive."""
+
+    def __init__(self, rules: dict[Any, Rule], wrap: Callable[..., Any]) -> None:
+        super().__init__(rules)
+        self._wrap = wrap
+
+    def __contains__(self, primitive: object) -> bool:
+        return True
+
+    def __getitem__(self, primitive: Any) -> Rule:
+        return partial(self._wrap, primitive, self.get(primitive))
+
+
+class _TolerantLowering:
+    def __init__(self, launch: Launch) -> None:
+        self.refusals: list[Refusal] = []
+        self._launch = launch
+        self._inside_helper = False
+
+    def patch_tpu(self, patches: Patches) -> None:
+        from jax._src.pallas.mosaic import lowering
+
+        def uncached(*_: Any, **__: Any) -> None:
+            """A cached placeholder would hide the next line with the same fault."""
+            raise lowering.UncacheablePrimitiveError
+
+        def placeholder(ctx: Any, aval: Any) -> Any:
+            return ir.Operation.create("builtin.unrealized_conversion_cast", [ctx.aval_to_ir_type(aval)]).result
+
+        patches.set(lowering, "_emit_pallas_lowering_rule_as_fun", uncached)
+        patches.wrap(lowering, "_check_block_mappings", self._check_each_block)
+        for kind, rules in list(lowering.lowering_rules.items()):
+            wording = f"Pallas TPU lowering for {kind}: {{}}."
+            patches.set_item(lowering.lowering_rules, kind, _Rules(rules, partial(self._apply, placeholder, wording)))
+
+    def patch_gpu(self, patches: Patches) -> None:
+        """A GPU's values have layouts, which a placeholder could only guess, so what uses one is passed over."""
+        from jax._src.pallas.mosaic_gpu import lowering
+
+        for semantics, rules in list(lowering.mosaic_lowering_rules.items()):
+            wording = (
+                f"Pallas Mosaic GPU lowering: {{}} for lowering semantics {semantics[0]} "
+                f"and user thread semantics {semantics[1]}."
+            )
+            apply = partial(self._apply, lambda ctx, aval: _MISSING, wording)
+            patches.set_item(lowering.mosaic_lowering_rules, semantics, _Rules(rules, apply))
+
+    def _check_each_block(self, check: Rule, mappings: Any, *arguments: Any, **keywords: Any) -> None:
+        for mapping in mappings:
+            try:
+                check((mapping,), *arguments, **keywords)
+            except Exception as error:
+                self._note(error, definition_of(opened(mapping.index_map_jaxpr)[0]), self._launch.site)
+
+    def _apply(
+        self,
+        placeholder: Rule,
+        wording: str,
+        primitive: Any,
+        rule: Rule | None,
+        /,
+        ctx: Any,
+        *values: Any,
+        **params: Any,
+    ) -> Any:
+        rule = rule or partial(_unimplemented, wording.format(primitive.name))
+        if self._inside_helper:
+            return rule(ctx, *values, **params)
+        site, known = site_of(source_info_util.current().traceback), len(self.refusals)
+        # What JAX's own helpers expand to is blamed on the line that calls them.
+        self._inside_helper = not _holds_users_code(primitive, params)
+        try:
+            if not any(value is _MISSING for value in values):
+                return rule(ctx, *values, **params)
+        except Exception as error:
+            if len(self.refusals) == known:  # otherwise a placeholder inside this equation may be the cause
+                self._note(error, site or self._launch.site)
+        finally:
+            self._inside_helper = False
+        results = [placeholder(ctx, aval) for aval in ctx.avals_out]
+        return results if primitive.multiple_results else results[0]
+
+    def _note(self, error: Exception, *sites: Location | None) -> None:
+        finding = legality.refusal_finding(self._launch, error)
+        first, *others = {(site.file, site.line): site for site in sites if site}.values()
+        locations = first.labelled(finding.locations[0].label), *(site.labelled("in this launch") for site in others)
+        self.refusals.append(Refusal(replace(finding, locations=locations), error))
+
+
+def _unimplemented(where: str, /, *_: Any, **__: Any) -> None:
+    """In JAX's words, by which the catalogue knows the error."""
+    raise NotImplementedError(f"Unimplemented primitive in {where}")
+
+
+def _holds_users_code(primitive: Any, params: dict[str, Any]) -> bool:
+    jaxprs = list(core.jaxprs_in_params(params))
+    if primitive.name in ("jit", "custom_jvp_call"):
+        return any(definition_of(jaxpr) or jaxpr.effects for jaxpr in jaxprs)
+    return bool(jaxprs)

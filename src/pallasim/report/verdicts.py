@@ -1,0 +1,112 @@
+"""What a check says of each kernel on each chip, as data and as a table."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from pallasim.findings import Finding, FindingSet, Location
+from pallasim.report import terminal
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kernel: str
+    site: Location
+    operands: tuple[str, ...]
+    chip: str
+    findings: tuple[Finding, ...]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One kernel, launched from one line with the same types. `findings` has the chips on which it was met."""
+
+    kernel: str
+    site: Location
+    operands: tuple[str, ...]
+    findings: dict[str, FindingSet]
+
+
+@dataclass(frozen=True)
+class Remark:
+    """Something about a checked program that is no fault of a kernel."""
+
+    message: str
+    site: Location | None = None
+    is_error: bool = False
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One pass over a program as one chip. `status` is the program's exit status."""
+
+    chip: str
+    verdicts: list[Verdict]
+    remarks: list[Remark]
+    status: int
+
+
+def rows_of(verdicts: Iterable[Verdict]) -> list[Row]:
+    rows: dict[tuple[object, ...], Row] = {}
+    for each in verdicts:
+        row = rows.setdefault((each.kernel, each.site, each.operands), Row(each.kernel, each.site, each.operands, {}))
+        row.findings.setdefault(each.chip, FindingSet()).extend(each.findings)
+    return list(rows.values())
+
+
+def chips_of_findings(verdicts: Iterable[Verdict]) -> list[tuple[Finding, list[str]]]:
+    """Each fault once, with the chips that have it."""
+    merged: dict[tuple[object, ...], tuple[Finding, list[str]]] = {}
+    for verdict in verdicts:
+        for finding in verdict.findings:
+            _, chips = merged.setdefault((finding.identity, finding.message), (replace(finding, count=1), []))
+            chips += [verdict.chip] * (verdict.chip not in chips)
+    return list(merged.values())
+
+
+def merged_findings(verdicts: Iterable[Verdict]) -> list[Finding]:
+    return [
+        replace(finding, notes=(*finding.notes, f"on {', '.join(chips)}"))
+        for finding, chips in chips_of_findings(verdicts)
+    ]
+
+
+def table(visits: Sequence[Visit]) -> str:
+    """A row for each kernel and a column for each chip. Operands are shown where they tell two rows apart."""
+    rows = rows_of(verdict for visit in visits for verdict in visit.verdicts)
+    stopped = {visit.chip for visit in visits if visit.status}
+    chips = list(dict.fromkeys([*(visit.chip for visit in visits), *(chip for row in rows for chip in row.findings)]))
+    launches = Counter((row.kernel, row.site) for row in rows)
+    cells = [("kernel", "launched at", *chips)]
+    for row in rows:
+        name = f"{row.kernel}({', '.join(row.operands)})" if launches[row.kernel, row.site] > 1 else row.kernel
+        place = f"{terminal._short_path(row.site.file)}:{row.site.line}"
+        cells.append((name, place, *(_cell(row.findings.get(chip), chip in stopped) for chip in chips)))
+    return "\n".join(line.plain for line in terminal._table(cells))
+
+
+def _cell(findings: FindingSet | None, stopped: bool) -> str:
+    if findings is None:
+        return "not reached" if stopped else "not used"
+    return _tally(findings) or "ok"
+
+
+def _tally(findings: Iterable[Finding]) -> str:
+    severities = [finding.severity for finding in findings]
+    counts = [terminal._counted(severities.count(each), each) for each in ("error", "warning") if each in severities]
+    return ", ".join(counts)
+
+
+def chips_of_remarks(visits: Iterable[Visit]) -> dict[Remark, list[str]]:
+    merged: dict[Remark, list[str]] = {}
+    for visit in visits:
+        for remark in visit.remarks:
+            merged.setdefault(remark, []).append(visit.chip)
+    return merged
+
+
+def summary(visits: Sequence[Visit], findings: Sequence[Finding]) -> str:
+    kernels = terminal._counted(len(rows_of(verdict for visit in visits for verdict in visit.verdicts)), "kernel")
+    chips = ", ".join(visit.chip for visit in visits)
+    unfinished = "; the check is incomplete" if any(visit.status for visit in visits) else ""
+    return f"pallasim: {kernels} checked, not run, for {chips}: {_tally(findings) or 'no findings'}{unfinished}"
