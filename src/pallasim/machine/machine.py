@@ -40,6 +40,10 @@ class Machine:
         self.left_unwritten = False  # whether the launch returns some output that it never wrote
         self.stop: str | None = None  # another thread sets the reason; loops look at it
         self.finished = False
+        self.steps_begun = self.steps_in_all = 0  # of the grids that have started, for a progress bar
+        self.tags_prints = False
+        self.recorder: Any = None  # if a timeline is wanted: see recorder.py
+        self.racing: tuple[Any, ...] = ()  # the accesses of the latest race, in the order of its locations
 
     def run(self) -> None:
         try:
@@ -56,6 +60,12 @@ class Machine:
     def where(self, thread: Thread, step: tuple[int, ...] | None = None) -> str:
         step = step or thread.step
         return f"on {self.settings.chip_name}, {thread.name}" + (f", grid step {step}" if step else "")
+
+    def print(self, thread: Thread, text: str) -> None:
+        if self.tags_prints:
+            tag = thread.name + (f", grid step {thread.step}" if thread.step else "")
+            text = "\n".join(f"[{tag}] {line}" for line in text.split("\n"))
+        print(text)
 
     def report(self, finding: Finding, thread: Thread | None = None) -> None:
         self.findings.add(replace(finding, notes=(self.where(thread), *finding.notes)) if thread else finding)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from greenlet import greenlet
@@ -26,6 +26,9 @@ class Wait:
 
 class Thread:
     may_replicate = False  # whether it may repeat another thread's write: see replicas.py
+    needs: Thread | None = None  # in a deadlock: the thread whose signal it lacks
+    trail: Any = None  # a recorder's notes on it
+    event: Any = None  # the latest that a recorder has noted
 
     def __init__(self, machine: Machine, name: str) -> None:
         self.machine = machine
@@ -52,6 +55,7 @@ class Scheduler:
         self.seed = seed
         self.alive: dict[Thread, None] = {}  # an ordered set
         self._ready: list[Thread] = []
+        self.on_wake: Callable[[Thread], None] | None = None
 
     def spawn(self, thread: Thread, body: Callable[[], None]) -> None:
         def run() -> None:
@@ -84,6 +88,8 @@ class Scheduler:
 
     def wake(self, thread: Thread) -> None:
         if thread.waiting is not None:
+            if self.on_wake:
+                self.on_wake(thread)
             thread.waiting = None
             self._ready.append(thread)
 
