@@ -1,7 +1,9 @@
 """Hands a launch's operands from XLA to the simulator, and its outputs back."""
 
+import traceback
 from collections.abc import Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -15,7 +17,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 from pallasim.dtypes import bit_width, is_float
 from pallasim.frontend import avals
-from pallasim.frontend.gathering import Gathering, Party, Run
+from pallasim.frontend.gathering import Gathering, Party, RollCall, Run
 from pallasim.ir import ArrayType, Kernel
 
 _TICKET = jax.ShapeDtypeStruct((), np.int32)
@@ -24,7 +26,12 @@ _TICKET = jax.ShapeDtypeStruct((), np.int32)
 def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Run, metadata: str | None = None) -> Any:
     """`metadata` is what the chip's own call would show in the program's HLO."""
     inputs, outputs = [*map(avals.array_type, ctx.avals_in)], [*map(avals.array_type, ctx.avals_out)]
-    route = _together if _needs_all_devices(kernel) else _alone
+    route = _alone
+    if _needs_all_devices(kernel):
+        if _may_be_skipped():
+            run = RollCall(run, kernel.mesh.size).answer
+        else:
+            route = _together
 
     def call(*arrays: Any) -> list[Any]:
         carried = [array.astype(_carrier(array.dtype)) for array in arrays]
@@ -45,6 +52,14 @@ def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Ru
 def _needs_all_devices(kernel: Kernel) -> bool:
     communicates = any(op.name == "peer" and op.named("device") for op in kernel.walk())
     return kernel.mesh.size > 1 and (communicates or bool(kernel.replicated))
+
+
+def _may_be_skipped() -> bool:
+    """Whether the launch is in a branch or a `while` loop. JAX does not say, but its frames hold the equations."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__)
+    outwards = [frame.f_locals["eqn"].primitive.name for frame in frames]
+    # A scan, which is as long on every device, is lowered as a `while`.
+    return "cond" in outwards or any(name == "while" and outer != "scan" for name, outer in pairwise([*outwards, ""]))
 
 
 def _alone(kernel: Kernel, run: Run, inputs: list[ArrayType], outputs: list[ArrayType], arrays: list[Any]) -> Any:

@@ -7,7 +7,9 @@ the tickets. Whichever then comes back first simulates them all.
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,6 +19,8 @@ Arrays = Sequence[np.ndarray]
 Run = Callable[[Mapping[int, tuple[Arrays, Arrays]]], None]
 
 _TICKETS = 1 << 31
+# Seconds. Devices that skipped a launch may be waiting in a collective, where XLA ends the process after 40.
+_QUIET, _PATIENCE = 1.0, 20.0
 
 
 class Gathering:
@@ -51,6 +55,45 @@ class Gathering:
             self._results.update(dict.fromkeys(tickets, error))
         else:
             self._results.update(zip(tickets, (outputs for _, outputs in devices.values()), strict=True))
+
+
+class RollCall:
+    """Gathers the devices of a launch that some of them may skip, which would leave a collective waiting for ever.
+
+    Those that arrive wait until all have, or until the process falls idle, which shows that no more are on their way.
+    """
+
+    def __init__(self, run: Run, size: int) -> None:
+        self._run = run
+        self._size = size
+        self._present: dict[int, tuple[Arrays, Arrays]] = {}
+        self._done: Future[None] = Future()
+        self._changed = threading.Condition()
+
+    def answer(self, devices: Mapping[int, tuple[Arrays, Arrays]]) -> None:
+        with self._changed:
+            done, leads = self._done, not self._present
+            self._present.update(devices)
+            self._changed.notify()
+            if leads:
+                self._wait_for_the_rest()
+                devices, self._present, self._done = dict(sorted(self._present.items())), {}, Future()
+        if leads:
+            try:
+                self._run(devices)
+                done.set_result(None)
+            except Exception as error:
+                done.set_exception(error)
+        done.result()
+
+    def _wait_for_the_rest(self) -> None:
+        waited = 0.0
+        while len(self._present) < self._size and waited < _PATIENCE:
+            count, used = len(self._present), time.process_time()
+            self._changed.wait(_QUIET)
+            waited = 0.0 if len(self._present) > count else waited + _QUIET
+            if waited and time.process_time() - used < _QUIET / 50:
+                return
 
 
 class Party:

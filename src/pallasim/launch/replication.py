@@ -6,24 +6,26 @@ import numpy as np
 
 from pallasim.findings import Finding
 from pallasim.ir import Kernel
-from pallasim.launch.garbage_reruns import _differs as differs
+from pallasim.launch.garbage_reruns import differences
 from pallasim.targets.target import Operands
 
 
 def check_replication(kernel: Kernel, devices: Mapping[int, Operands]) -> Iterator[Finding]:
+    if len(devices) < kernel.mesh.size:
+        return
     numbers = np.arange(kernel.mesh.size).reshape(kernel.mesh.shape)
     for position, axes in kernel.replicated.items():
         arrays = [devices[number].outputs[position] for number in range(kernel.mesh.size)]
         for axis in axes:
             lines = np.moveaxis(numbers, kernel.mesh.names.index(axis), -1)
             pairs = ((first, other) for first, *rest in lines.reshape(-1, lines.shape[-1]).tolist() for other in rest)
-            if pair := next((pair for pair in pairs if differs(arrays[pair[0]], arrays[pair[1]]).any()), None):
+            if pair := next((pair for pair in pairs if differences(arrays[pair[0]], arrays[pair[1]]).any()), None):
                 yield _not_replicated(kernel, position, axis, {number: arrays[number] for number in pair})
 
 
 def _not_replicated(kernel: Kernel, position: int, axis: object, arrays: dict[int, np.ndarray]) -> Finding:
     name = kernel.outputs[position].name
-    index = tuple(np.argwhere(differs(*arrays.values()))[0].tolist())
+    index = tuple(np.argwhere(differences(*arrays.values()))[0].tolist())
     values = " and ".join(f"{array[index]} on device {number}" for number, array in arrays.items())
     return Finding(
         kind="broken-contract",

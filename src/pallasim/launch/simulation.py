@@ -84,7 +84,7 @@ class Simulation:
             if outcome.left_unwritten and outcome.finished:
                 self.unwritten_outputs += 1
                 findings += [_unwritten_output(executable.kernel)] * self.options.strict
-            self.launch_count += 0 in devices
+            self.launch_count += 0 in devices or len(devices) > 1  # devices that call alone count once
             self._record(findings)
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:

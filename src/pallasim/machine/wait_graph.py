@@ -24,7 +24,7 @@ def semaphore_awaited_by(thread: Thread) -> Semaphore | None:
 
 
 def awaited_signals(threads: Sequence[Thread]) -> dict[Thread, tuple[Thread, Location]]:
-    """For each thread that one would reach: the sender and the line of the next signal. It spoils the threads' state."""
+    """For each thread, the sender and the line of the signal that would come next, if any. It spoils their state."""
     awaited = {thread: semaphore for thread in threads if (semaphore := semaphore_awaited_by(thread))}
     unanswered = set(awaited.values())
     answers: dict[Semaphore, tuple[Thread, Location]] = {}

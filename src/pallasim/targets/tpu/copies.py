@@ -4,15 +4,20 @@ from collections.abc import Callable
 from typing import Any
 
 from pallasim.findings import Finding, Location
-from pallasim.machine import access
+from pallasim.machine import access, bounds
 from pallasim.machine.access import element
-from pallasim.machine.views import View
+from pallasim.machine.views import StridedView, View
 from pallasim.targets.tpu.cores import Core
 from pallasim.targets.tpu.entry import check_signal
 
 
 def on_peer(view: View, peer: Core | None) -> View:
-    return view if peer is None else view.rebased(peer.view_of(view.buffer.key))
+    if peer is None:
+        return view
+    root = peer.view_of(view.buffer.key)
+    if type(view) is StridedView and type(view.step) is tuple and view.parent.parent is None:
+        return root.index(view.step)  # in range here, and so there
+    return view.rebased(root)
 
 
 def _dma_start(
@@ -33,6 +38,8 @@ def _dma_start(
     read = write = None
     if size:
         read, write = access.copy(core, site, source, on_peer(target, peer), sent or arrived, arrived, add=add)
+    elif bounds.has_negative_size(source) or bounds.has_negative_size(target):
+        core.machine.report(_negative_size(site, source, target), core)
     if sent is not None:
         sent.signal(core, site, size if sent.counts_bytes else 1, (read,) if read else ())
     accesses = () if not size else (read, write) if sent is None else (write,)
@@ -53,6 +60,16 @@ def _mismatch(core: Core, site: Location, source: View, target: View) -> None:
         help="slice or bitcast one side, so that both have the same shape and dtype",
     )
     core.machine.halt(finding, core)
+
+
+def _negative_size(site: Location, source: View, target: View) -> Finding:
+    return Finding(
+        kind="out-of-bounds",
+        code="copy-out-of-bounds",
+        message="this copy has a negative size",
+        locations=(site.labelled(f"copies {source} to {target}"),),
+        help="clamp the size with `jnp.maximum(size, 0)`",
+    )
 
 
 def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:

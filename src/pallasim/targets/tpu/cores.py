@@ -139,6 +139,8 @@ def _peer(
             if not 0 <= coordinate < size:
                 _no_such(core, site, f"device {position[0] if logical else position}", f"the mesh's shape is {shape}")
             number = number * size + coordinate
+        if number not in device.peers:
+            core.machine.halt(never_launched(site.labelled(f"sends to device {number}"), [number]), core)
         device = device.peers[number]
     own = (*core.indices, 0) if (kind == "tensorcore") == (core.kind == "tensorcore") else (0, 0)
     indices = (own[0] if index is None else index, own[1] if subcore is None else subcore)
@@ -146,6 +148,17 @@ def _peer(
     if (kind, indices) not in device.cores:
         _no_such(core, site, _CORE_NAMES[kind].format(*indices), "no such core runs this kernel")
     return device.cores[kind, indices]
+
+
+def never_launched(site: Location, absent: list[int]) -> Finding:
+    others = f" and {len(absent) - 1} more do" if len(absent) > 1 else " does"
+    return Finding(
+        kind="deadlock",
+        code="deadlock",
+        message=f"device {absent[0]}{others} not launch this kernel, and the rest wait for ever",
+        locations=(site,),
+        help="a `cond` or `while` around the launch differs between devices: launch on all, and branch with `pl.when`",
+    )
 
 
 def _no_such(core: Core, site: Location, what: str, reason: str) -> None:

@@ -11,13 +11,21 @@ from pallasim.findings import Finding, Location
 from pallasim.machine.machine import Machine
 from pallasim.machine.views import View
 from pallasim.targets.target import Job, Leftover
-from pallasim.targets.tpu.cores import Core, Device
+from pallasim.targets.tpu.cores import Core, Device, never_launched
+from pallasim.targets.tpu.sharing import sharing_of
+
+
+def missing_at_default_barrier(job: Job) -> Finding | None:
+    kernel, sharing = job.kernel, sharing_of(job.kernel)
+    if len(job.devices) == kernel.mesh.size or not sharing.has_default_barrier:
+        return None
+    absent = sorted(set(range(kernel.mesh.size)) - job.devices.keys())
+    return never_launched(kernel.site.labelled("starts with a barrier among all devices"), absent)
 
 
 def order_starts(devices: list[Device]) -> None:
     """Without the default barrier each device starts at an epoch of its own, which its cores know."""
-    kernel, sharing = devices[0].job.kernel, devices[0].sharing
-    if len(devices) == 1 or not (sharing.barrier or kernel.options.get("skip_device_barrier")):
+    if len(devices) == 1 or devices[0].sharing.has_default_barrier:
         return
     for device in devices:
         first, *others = device.cores.values()
@@ -63,8 +71,8 @@ def check_pattern(machine: Machine, job: Job, devices: list[Device]) -> None:
     if not greetings:
         return
     key = "pattern", collective_id
-    earlier, job.left[key] = job.inherited.get(key), _Pattern(None, getattr(kernel, "program_key", None), greetings)
-    if not isinstance(earlier, _Pattern) or earlier.program is not getattr(kernel, "program_key", None):
+    earlier, job.left[key] = job.inherited.get(key), _Pattern(None, kernel.program_key, greetings)
+    if not isinstance(earlier, _Pattern) or earlier.program is not kernel.program_key:
         return
     for number, senders in greetings.items():
         expected = earlier.greetings.get(number)

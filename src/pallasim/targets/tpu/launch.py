@@ -10,7 +10,7 @@ from pallasim.targets.common import operand_buffers, seal_outputs
 from pallasim.targets.target import Job
 from pallasim.targets.tpu.carried import Carried
 from pallasim.targets.tpu.cores import Core, Device
-from pallasim.targets.tpu.entry import check_pattern, order_starts
+from pallasim.targets.tpu.entry import check_pattern, missing_at_default_barrier, order_starts
 from pallasim.targets.tpu.sharing import sharing_of
 
 _MANY_DEVICES = 16  # beyond it, joining dictionaries costs more than calling NumPy
@@ -34,7 +34,10 @@ def run(machine: Machine, job: Job) -> None:
     for core in (core for core in cores if core.kind in functions):
         refs = [core.view_of(operand) for operand in (*kernel.inputs, *kernel.outputs)]
         machine.scheduler.spawn(core, partial(functions[core.kind], core, core.device.number, *core.indices, *refs))
-    machine.run()
+    if finding := missing_at_default_barrier(job):
+        machine.report(finding)
+    else:
+        machine.run()
     if machine.finished:
         check_pattern(machine, job, devices)
         for core in cores:

@@ -1,0 +1,164 @@
+"""Copies and semaphores that outlive a launch."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from outcomes import both, simulate
+from rings import BLOCK, DMA, HBM, SHARD, SHIFTED, X, call, meet, neighbour, on_mesh
+
+import pallasim
+
+SEMAPHORE = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
+VMEM = pl.BlockSpec(memory_space=pltpu.VMEM)
+ONE = X[:8]
+
+
+def start_kernel(x, _, out, done):
+    pltpu.make_async_copy(x, out, done).start()
+
+
+def wait_kernel(x, out, done, *_):
+    pltpu.make_async_copy(x, out, done).wait()
+
+
+def start(x, kernel=start_kernel, pinned=False):
+    outputs, specs = (SHARD, BLOCK if pinned else SHARD, DMA(())), (HBM, VMEM if pinned else HBM, SEMAPHORE)
+    return pl.pallas_call(kernel, outputs, in_specs=[HBM], out_specs=specs, input_output_aliases={0: 0})(x)
+
+
+def finish(future, kernel=wait_kernel, pinned=False, alias=1):
+    spec = VMEM if pinned else HBM
+    options = {"out_specs": spec, "scratch_shapes": [BLOCK], "input_output_aliases": {alias: 0}}
+    return pl.pallas_call(kernel, BLOCK if pinned else SHARD, in_specs=[HBM, spec, SEMAPHORE], **options)(*future)
+
+
+@pytest.mark.parametrize("pinned", [False, True], ids=["hbm", "vmem"])
+def test_copy_awaited_in_a_later_launch(pinned):
+    def run(x):
+        first, second = start(x, pinned=pinned), start(2 * x, pinned=pinned)
+        return finish(second, pinned=pinned), finish(first, pinned=pinned)
+
+    simulate(jax.jit(run), ONE).is_clean((2 * ONE, ONE))
+
+
+def test_copy_carried_round_a_loop():
+    def run(x):
+        return finish(jax.lax.fori_loop(0, 5, lambda _, future: start(finish(future) + 1), start(x)))
+
+    simulate(jax.jit(run), ONE).is_clean(ONE + 5, 1e-6)
+
+
+def test_copy_never_awaited():
+    simulate(jax.jit(lambda x: start(x)[1]), ONE).has_fault("copy-never-awaited")
+
+
+def test_copy_awaited_twice():
+    def run(x):
+        x, out, done = start(x)
+        return finish((x, finish((x, out, done)), done))
+
+    simulate(jax.jit(run), ONE).has_fault("deadlock")
+
+
+@both
+def test_later_launch_reads_before_it_waits(bug):
+    def kernel(x, out, done, _, block):
+        pltpu.sync_copy(out if bug else x, block)  # !
+        pltpu.make_async_copy(x, out, done).wait()
+        pltpu.sync_copy(out, block)
+
+    simulate(jax.jit(lambda x: finish(start(x), kernel)), ONE).is_clean_unless(bug, "overlapping-copies", ONE)
+
+
+@both
+def test_later_launch_overwrites_the_source_before_it_waits(bug):
+    def kernel(x, out, done, _, block):
+        copy, block[...] = pltpu.make_async_copy(x, out, done), jnp.ones_like(block)
+        if not bug:
+            copy.wait()
+        pltpu.sync_copy(block, x)  # !
+        if bug:
+            copy.wait()
+
+    outcome = simulate(jax.jit(lambda x: finish(start(x), kernel, alias=0)), ONE)
+    outcome.is_clean_unless(bug, "overlapping-copies", np.ones_like(ONE))
+
+
+def test_reruns_and_schedules_consume_a_copy_once():
+    def kernel(x, out, done, _, block):
+        pltpu.make_async_copy(x, out, done).wait()
+        block[...] += 1  # reads garbage, so the launch is run again
+
+    simulate(jax.jit(lambda x: finish(start(x), kernel)), ONE, schedules=3).is_clean(ONE)
+
+
+def test_a_use_by_xla_before_the_wait_is_not_seen():
+    """A known blind spot: outside a launch, the copy's data is already there."""
+
+    def run(x):
+        future = start(x)
+        return future[1] + 1, finish(future)
+
+    simulate(jax.jit(run), ONE).is_clean((ONE + 1, ONE))
+
+
+@both
+def test_remote_copy_awaited_in_a_later_launch(bug):
+    def send(x, _, out, sent, received):
+        pltpu.async_remote_copy(x, out, sent, received, neighbour(1))  # !
+
+    def wait(x, out, sent, received, _):
+        copy = pltpu.make_async_remote_copy(x, out, sent, received, neighbour(1))
+        copy.wait_recv()
+        if not bug:
+            copy.wait_send()
+
+    def body(x):
+        types, specs = (SHARD, SHARD, DMA(()), DMA(())), (HBM, HBM, SEMAPHORE, SEMAPHORE)
+        future = pl.pallas_call(send, types, in_specs=[HBM], out_specs=specs, input_output_aliases={0: 0})(x)
+        return pl.pallas_call(wait, SHARD, in_specs=specs, out_specs=HBM, input_output_aliases={1: 0})(*future)
+
+    simulate(on_mesh(body), X).is_clean_unless(bug, "copy-never-awaited", SHIFTED)
+
+
+@both
+def test_barrier_signalled_in_one_launch_and_awaited_in_the_next(bug):
+    def arrive(x, out):
+        pl.semaphore_signal(pltpu.get_barrier_semaphore(), 2 if bug else 1, device_id=neighbour(1))  # !
+        out[...] = x[...]
+
+    def depart(x, out):
+        pl.semaphore_wait(pltpu.get_barrier_semaphore())
+        out[...] = x[...]
+
+    outcome = simulate(on_mesh(lambda x: call(depart, collective_id=3)(call(arrive, collective_id=3)(x))), X)
+    outcome.is_clean_unless(bug, "semaphore-left-nonzero", X)
+
+
+def shift_along(axis, collective_id):
+    def kernel(x, out, sent, received):
+        meet(pltpu.get_barrier_semaphore(), -1, 1, axis=axis)
+        pltpu.async_remote_copy(x, out, sent, received, neighbour(1, axis)).wait()
+
+    return call(kernel, DMA, DMA, collective_id=collective_id)
+
+
+@both
+def test_two_patterns_share_a_collective_id(bug):
+    outcome = simulate(on_mesh(lambda x: shift_along("b", int(not bug))(shift_along("a", 0)(x)), a=2, b=2), X)
+    outcome.is_clean_unless(bug, "collective-id-shared", X.reshape(4, 8, 128)[::-1].reshape(X.shape), "warning")
+
+
+def test_one_pattern_can_share_a_collective_id():
+    """JAX allows it, although its guide adds a second barrier against a neighbour that is a launch ahead."""
+    simulate(on_mesh(lambda x: shift_along("ring", 0)(shift_along("ring", 0)(x))), X).is_clean(np.roll(X, 16, 0))
+
+
+def test_separate_programs_can_share_a_collective_id():
+    with pallasim.simulate("tpu-v6e") as run:
+        for axis in "ab":
+            on_mesh(shift_along(axis, 0), a=2, b=2)(X)
+    assert run.findings == []
