@@ -3,9 +3,9 @@
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet
 from pallasim.ir import Kernel
-from pallasim.rules import capacity, sparsecore_accesses, sparsecore_capacity
+from pallasim.rules import capacity, gpu_capacity, gpu_generations, mosaic, sparsecore_accesses, sparsecore_capacity
 
-_RULES = (capacity.check, sparsecore_capacity.check)
+_RULES = (capacity.check, sparsecore_capacity.check, gpu_capacity.check, gpu_generations.check, *mosaic.RULES)
 _MIRRORS = (sparsecore_accesses.check,)
 
 
