@@ -103,7 +103,9 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
         names = tuple(name for name in axes.mesh.axis_names if name in {*axes.manual_axes, *axes.mesh.manual_axes})
         mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
     jaxpr = params.get("jaxpr") or params["jaxprs"][0]
-    site = site_of(ctx.traceback) or definition_of(jaxpr) or Location("<unknown>", 0)
+    # JAX drops the caller's frames when the launch is itself the jitted function.
+    traced = (site_of(eqn.source_info.traceback) for eqn in jaxpr.eqns)
+    site = site_of(ctx.traceback) or definition_of(jaxpr) or next(filter(None, traced), Location("<unknown>", 0))
     return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 

@@ -101,11 +101,11 @@ def _pipelined(launch: Launch) -> Kernel:
 
 
 def _pinned_in_vmem(launch: Launch, mappings: list[Any], offset: int) -> set[int]:
-    """The outputs declared in VMEM and taken whole, and their aliases. They need no pipeline, and outlive the launch."""
+    """Outputs declared in VMEM and taken whole, and their aliases, need no pipeline and outlive the launch."""
 
     def whole(position: int) -> bool:
         mapping = mappings[position]
-        return bool(mapping) and mapping.has_trivial_window() and mapping.ref_aval.shape == mapping.array_aval.shape
+        return bool(mapping) and mapping.has_trivial_window() and mapping.block_aval.shape == mapping.array_aval.shape
 
     sources = {output: given + offset for given, output in dict(launch.params["input_output_aliases"]).items()}
     pinned: set[int] = set()

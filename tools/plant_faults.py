@@ -1,0 +1,119 @@
+"""Plants faults in the correct kernels that a script launches, one at a time, and counts those that pallasim finds.
+
+    python tools/plant_faults.py --device tpu-7x tools/shipped_kernels.py [ARGS]
+
+A mutant is `found` if it has a finding that the kernel did not. It has `wrong values` if it breaks no rule of the
+machine but computes something else, which is for the kernel's own test to see. Otherwise it is `harmless`: it
+computes the same, and no rule is broken. Those last two are listed, since a hole in pallasim would be among them.
+"""
+
+import argparse
+import random
+import runpy
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from unittest import mock
+
+import mutations
+import numpy as np
+
+import pallasim
+from pallasim.chips import Chip
+from pallasim.findings import Finding
+from pallasim.ir import Kernel
+from pallasim.launch.options import Options
+from pallasim.launch.simulation import Simulation
+
+VERDICTS = ("found", "wrong values", "harmless")
+
+
+@dataclass
+class Recording:
+    kernel: Kernel
+    chip: Chip
+    arrays: dict  # each device's inputs and outputs
+
+    def run(self, kernel: Kernel, timeout: float) -> tuple[list[Finding], list[bytes]]:
+        simulation = Simulation(self.chip, Options(timeout=timeout))
+        arrays = {n: (inputs, [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in self.arrays.items()}
+        try:
+            simulation.launch(simulation.prepare(kernel, RuntimeError), arrays)
+        except pallasim.KernelError as refusal:
+            return refusal.findings, []
+        simulation.finish()
+        return list(simulation.findings), [output.tobytes() for _, outputs in arrays.values() for output in outputs]
+
+
+def record(options: argparse.Namespace) -> list[Recording]:
+    """The first launch of each kernel."""
+    kernels, recordings = {}, {}
+    prepare, launch = Simulation.prepare, Simulation.launch
+
+    def keep_kernel(simulation, kernel, *rest):
+        untouched = mutations.clone(kernel)
+        executable = prepare(simulation, kernel, *rest)
+        kernels[executable] = untouched
+        return executable
+
+    def keep_arrays(simulation, executable, arrays):
+        copies = {
+            n: ([*map(np.copy, inputs)], [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in arrays.items()
+        }
+        recordings.setdefault(executable, Recording(kernels[executable], simulation.chip, copies))
+        launch(simulation, executable, arrays)
+
+    with (
+        mock.patch.multiple(Simulation, prepare=keep_kernel, launch=keep_arrays),
+        mock.patch.object(sys, "argv", options.script),
+        pallasim.simulate(options.device, devices=options.devices, ignore=options.ignore),
+    ):
+        runpy.run_path(options.script[0], run_name="__main__")
+    return list(recordings.values())
+
+
+def plant(recording: Recording, options: argparse.Namespace, tally: Counter) -> None:
+    kernel, reached = recording.kernel, set()
+    findings, values = recording.run(mutations.with_probes(kernel, reached), options.time_limit)
+    known = {finding.identity for finding in findings}
+    by_kind: dict[str, list[mutations.Mutation]] = {}
+    for mutation in mutations.candidates(kernel):
+        if mutation.position in reached:
+            by_kind.setdefault(mutation.kind, []).append(mutation)
+    ops = list(kernel.walk())
+    for kind, choices in by_kind.items():
+        for mutation in random.Random(options.seed).sample(choices, min(options.each, len(choices))):
+            findings, mutated = recording.run(mutations.mutant(kernel, mutation), options.time_limit)
+            found = any(finding.identity not in known and finding.kind != "unsupported" for finding in findings)
+            verdict = "found" if found else "harmless" if mutated == values else "wrong values"
+            tally[kind, verdict] += 1
+            if not found:
+                op = ops[mutation.position]
+                print(f"{verdict}: {kind} ({op.name}) in {kernel.name}, {op.site.file}:{op.site.line}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", required=True)
+    parser.add_argument("--devices", type=int)
+    parser.add_argument("--each", type=int, default=6, help="mutants of each kind for each kernel (6)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--ignore", action="append", default=[], metavar="CODE", help="a finding that the kernel has")
+    parser.add_argument("--time-limit", type=float, default=60, metavar="SECONDS", help="for one mutant (60)")
+    parser.add_argument("script", nargs=argparse.REMAINDER)
+    options = parser.parse_args()
+    if not options.script:
+        parser.error("name a script")
+    tally: Counter = Counter()
+    for recording in record(options):
+        plant(recording, options, tally)
+    print(f"\n{'':24}" + "".join(f"{verdict:>14}" for verdict in VERDICTS))
+    for kind in sorted({kind for kind, _ in tally}):
+        print(f"{kind:24}" + "".join(f"{tally[kind, verdict]:14}" for verdict in VERDICTS))
+    print(
+        f"{'all':24}" + "".join(f"{sum(n for (_, v), n in tally.items() if v == verdict):14}" for verdict in VERDICTS)
+    )
+
+
+if __name__ == "__main__":
+    main()
