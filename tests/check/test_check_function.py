@@ -82,7 +82,7 @@ def test_every_refused_line_is_listed():
 
 
 def test_every_refused_block_is_listed_with_the_body():
-    first = pl.BlockSpec((4, 128), lambda i: (i, 0))  # input
+    first = pl.BlockSpec((3, 128), lambda i: (i, 0))  # input
     second = pl.BlockSpec((8, 64), lambda i: (0, i))  # output
     found = check(lambda x: launch(refused, x, grid=(2,), in_specs=[first], out_specs=second), BLOCK)
     assert comments(found) == ["input", "output", "scalar"]
@@ -100,7 +100,9 @@ def test_every_refused_line_is_listed_on_a_gpu():
 
 
 def on_a_core(kernel, x):
-    return pl.kernel(kernel, out_type=like(x.shape, x.dtype), mesh=pltpu.create_tensorcore_mesh("core"))(x)
+    older = jax.__version_info__ < (0, 11)
+    mesh = pltpu.create_tensorcore_mesh("core") if older else pltpu.TensorCoreMesh(axis_name="core", num_cores=1)
+    return pl.kernel(kernel, out_type=like(x.shape, x.dtype), mesh=mesh)(x)
 
 
 @pytest.mark.parametrize("first", [launch, on_a_core])
@@ -139,8 +141,8 @@ def backward(function):
         lambda f: lambda x: lax.scan(lambda x, _: (f(x), None), x, length=3),
         lambda f: lambda x: lax.cond(x.sum() > 0, f, jnp.negative, x),
         lambda f: lambda x: (f(x), None)[1],
-        lambda f: lambda x: jax.eval_shape(f, x),
-        lambda f: lambda x: jax.eval_shape(sharded(f), x),
+        lambda f: lambda x: jax.eval_shape(f, x).shape,
+        lambda f: lambda x: jax.eval_shape(sharded(f), x).shape,
     ],
 )
 def test_kernels_are_reached_under_transformations(transform):

@@ -98,11 +98,11 @@ def test_an_unrolled_loop_has_static_indices(unroll):
     ],
 )
 def test_copy_of_a_slice(shape, dtype, index, legal):
-    def body(scalars, array):
-        source = array.at[index(scalars[0])]
-        pl.run_scoped(lambda buffer: pltpu.sync_copy(source, buffer), pltpu.VMEM(source.shape, dtype))
+    def body(scalars, array, buffer):
+        part = index(scalars[0])
+        pltpu.sync_copy(array.at[part], buffer.at[part])
 
-    assert codes(body, array=(shape, dtype)) == ([] if legal else ["unaligned-slice"])
+    assert codes(body, pltpu.VMEM(shape, dtype), array=(shape, dtype)) == ([] if legal else ["unaligned-slice"])
 
 
 def test_an_inferred_rule_warns_and_cites_its_source():

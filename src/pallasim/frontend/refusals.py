@@ -68,7 +68,7 @@ class _TolerantLowering:
             raise lowering.UncacheablePrimitiveError
 
         def placeholder(ctx: Any, aval: Any) -> Any:
-            return ir.Operation.create("builtin.unrealized_conversion_cast", [ctx.aval_to_ir_type(aval)]).result
+            return _undefined(ctx.aval_to_ir_type(aval))
 
         patches.set(lowering, "_emit_pallas_lowering_rule_as_fun", uncached)
         patches.wrap(lowering, "_check_block_mappings", self._check_each_block)
@@ -77,15 +77,21 @@ class _TolerantLowering:
             patches.set_item(lowering.lowering_rules, kind, _Rules(rules, partial(self._apply, placeholder, wording)))
 
     def patch_gpu(self, patches: Patches) -> None:
-        """A GPU's values have layouts, which a placeholder could only guess, so what uses one is passed over."""
         from jax._src.pallas.mosaic_gpu import lowering
+
+        def placeholder(ctx: Any, aval: Any) -> Any:
+            """Where values carry layouts, which a placeholder could only guess, what uses one is passed over."""
+            if ctx.module_ctx.lowering_semantics.name != "Warpgroup" or not isinstance(aval, core.ShapedArray):
+                return _MISSING
+            element = lowering.mgpu_utils.dtype_to_ir_type(aval.dtype)
+            return _undefined(ir.VectorType.get(aval.shape, element) if aval.shape else element)
 
         for semantics, rules in list(lowering.mosaic_lowering_rules.items()):
             wording = (
                 f"Pallas Mosaic GPU lowering: {{}} for lowering semantics {semantics[0]} "
                 f"and user thread semantics {semantics[1]}."
             )
-            apply = partial(self._apply, lambda ctx, aval: _MISSING, wording)
+            apply = partial(self._apply, placeholder, wording)
             patches.set_item(lowering.mosaic_lowering_rules, semantics, _Rules(rules, apply))
 
     def _check_each_block(self, check: Rule, mappings: Any, *arguments: Any, **keywords: Any) -> None:
@@ -128,6 +134,10 @@ class _TolerantLowering:
         first, *others = {(site.file, site.line): site for site in sites if site}.values()
         locations = first.labelled(finding.locations[0].label), *(site.labelled("in this launch") for site in others)
         self.refusals.append(Refusal(replace(finding, locations=locations), error))
+
+
+def _undefined(type: Any) -> Any:
+    return ir.Operation.create("builtin.unrealized_conversion_cast", [type]).result
 
 
 def _unimplemented(where: str, /, *_: Any, **__: Any) -> None:

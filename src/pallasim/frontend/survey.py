@@ -140,11 +140,13 @@ def _lower_alone(traced: _Traced) -> None:
             results = traced.primitive.bind(*given, **traced.params)
         return results, [ref[...] for ref, aval in zip(given, traced.types, strict=True) if avals.is_ref(aval)]
 
-    function: Any = launch
-    if traced.mesh.manual_axes:
-        mesh = jax.sharding.AbstractMesh(traced.mesh.axis_sizes, traced.mesh.axis_names)
-        function = jax.shard_map(launch, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False)
-    lower(function, [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.types])
+    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.types]
+    if not traced.mesh.manual_axes:
+        return lower(launch, shapes)
+    sizes, names = traced.mesh.axis_sizes, traced.mesh.axis_names
+    mesh = jax.sharding.AbstractMesh(sizes, names, (jax.sharding.AxisType.Auto,) * len(names))
+    with jax.sharding.use_abstract_mesh(mesh):
+        return lower(jax.shard_map(launch, mesh=mesh, in_specs=jax.P(), out_specs=jax.P(), check_vma=False), shapes)
 
 
 def _stop_sharing_traces() -> None:
