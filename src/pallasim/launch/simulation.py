@@ -13,11 +13,11 @@ from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet, KernelError
 from pallasim.ir import Kernel
 from pallasim.launch.executable import Executable
+from pallasim.launch.observer import Observer
 from pallasim.launch.options import Options
 from pallasim.launch.parallel_axes import run_checked
 from pallasim.launch.replication import check_replication
 from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.launch.watchdog import Watchdog
 from pallasim.machine.garbage import pattern
 from pallasim.machine.machine import Settings, unsupported
 from pallasim.rules import check_kernel
@@ -40,13 +40,16 @@ class Simulation:
         self.unwritten_outputs = 0
         self.raise_refusal: Callable[[list[Finding], Exception], NoReturn] = _raise_plainly
         self._leftovers: dict[Any, Leftover] = {}
-        self._watchdog = Watchdog()
+        self.observer = Observer(chip, options)
+        self._watchdog = self.observer.watchdog
         self._lock = threading.Lock()  # XLA calls from a thread for each device
         target_named(chip.platform)
 
     def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
         """Where rules mirror JAX's refusal, they give every offending line instead of its first."""
         found = check_kernel(kernel, self.chip, refused=True) if kernel else []
+        if kernel:
+            self.observer.refuse(kernel)
         mirrored = [each for each in found if each.severity == "error"]
         lines = {(at.file, at.line) for each in mirrored for at in each.locations[:1]}
         covered = (finding.locations[0].file, finding.locations[0].line) in lines
@@ -55,6 +58,7 @@ class Simulation:
     def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Executable:
         executable = Executable(kernel, self.chip, check_kernel(kernel, self.chip))
         if errors := self._errors(executable.findings):
+            self.observer.refuse(kernel)
             status = "RESOURCE_EXHAUSTED" if errors[0].kind == "out-of-memory" else "INVALID_ARGUMENT"
             self.raise_refusal(errors, compiler_error(f"{status}: {errors[0].message}"))
         return executable
@@ -79,16 +83,17 @@ class Simulation:
     ) -> None:
         devices = {number: Operands(*each) for number, each in arrays.items()}
         with self._lock:
+            executable = self.observer.begin(executable, devices)
             outcome = Outcome(finished=False) if self._errors(executable.findings) else self._run(executable, devices)
             findings = [*executable.findings, *outcome.findings]
             if outcome.left_unwritten and outcome.finished:
                 self.unwritten_outputs += 1
                 findings += [_unwritten_output(executable.kernel)] * self.options.strict
             self.launch_count += 0 in devices or len(devices) > 1  # devices that call alone count once
-            self._record(findings)
+            self._record(self.observer.end(findings))
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
-        runner = Runner(executable, devices, self._watchdog.watch, self._leftovers)
+        runner = Runner(executable, devices, self.observer.watch, self._leftovers)
         self._watchdog.start(self.options.timeout)
         try:
             # Blocks are too small for BLAS's threads, which spin and cost tenfold on a busy machine.
@@ -118,7 +123,7 @@ class Simulation:
         if self.options.schedules == 1:
             return outcome
         outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
-        other = Runner(runner.executable, runner.spare_operands(), self._watchdog.watch, self._leftovers)
+        other = Runner(runner.executable, runner.spare_operands(), self.observer.watch, self._leftovers)
         for seed in range(first + 1, first + self.options.schedules):
             known = {finding.identity for finding in outcome.findings}
             found = run_checked(other, Settings(self.chip.name, seed, visible=False)).findings

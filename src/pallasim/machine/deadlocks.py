@@ -73,7 +73,8 @@ def deadlock(threads: Sequence[Thread], chip_name: str) -> Finding:
     if not alone and any(map(semaphore_awaited_by, threads)):
         signals = awaited_signals(threads)
         senders: dict[Location, list[Thread]] = {}
-        for sender, site in signals.values():
+        for waiter, (sender, site) in signals.items():
+            waiter.needs = sender
             senders.setdefault(site, []).append(sender)
         locations += [site.labelled(f"would signal, but is not reached ({_names(by)})") for site, by in senders.items()]
         if cycle := cycle_in({thread: sender for thread, (sender, _) in signals.items()}):

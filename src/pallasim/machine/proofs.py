@@ -85,7 +85,8 @@ class Proof:
 
     def add(self, signals: Iterable[Signal]) -> None:
         for signal in signals:
-            if self._rivals and self._rivals.pop((signal.slot, signal.time), None):
+            if self._rivals and (signal.slot, signal.time) in self._rivals:
+                del self._rivals[signal.slot, signal.time]
                 self.rival_total -= signal.amount
             else:
                 self._count(signal)

@@ -20,6 +20,8 @@ _SIGNALS_NAMED = 32
 class Semaphore:
     """`key` names it across replays. If only `owner` can wait on it, the owner's own signals need no clock."""
 
+    trail: Any = None  # a recorder's notes on it
+
     def __init__(self, name: str, key: Any, counts_bytes: bool, owner: Thread | None = None) -> None:
         self.name = name
         self.key = key
@@ -57,6 +59,8 @@ class Semaphore:
             elif thread.machine.settings.rivals:
                 self._foresight(thread).pop((signal.slot, signal.time), None)
         self.deposit(signal)
+        if thread.machine.recorder:
+            thread.machine.recorder.signal(thread, self, amount)
         if self._waiters:
             self._wake()
         if self.watcher:
@@ -101,6 +105,8 @@ class Semaphore:
             self.value = spare
             self._last_wait = site, amount
         self._learn(thread, spare)
+        if thread.machine.recorder:
+            thread.machine.recorder.consume(thread, self, amount, decrement)
 
     def _describe_wait(self, amount: int) -> str:
         return f"waits for {self.quantity(amount)} on {self.name}, which has {self.quantity(self.value)}"

@@ -74,7 +74,7 @@ def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int
 
 def _print(thread: Thread, site: Location, *values: Any, render: Callable[..., str]) -> None:
     if thread.machine.settings.visible:
-        print(render(*values))
+        thread.machine.print(thread, render(*values))
 
 
 def _assert(thread: Thread, site: Location, failed: bool, message: str, halts: bool) -> None:

@@ -64,7 +64,7 @@ def _reusers(kernel: Kernel, remote: frozenset[Allocation]) -> dict[Allocation, 
         live: set[Allocation] = set()
         neighbours: dict[Allocation, set[Allocation]] = {}
         for op in program.body.walk():
-            if op.name == "alloc" and op.result.type.space in ("vmem", "smem"):
+            if op.name == "alloc" and op.attributes["allocation"].type.space in ("vmem", "smem"):
                 live.update(op.result.roots)
                 for each in live:
                     neighbours.setdefault(each, set()).update(live)
