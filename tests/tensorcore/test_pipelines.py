@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src import config
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from memories import DMA, FIRST_ROWS, HBM, ROWS, TILE, semantics
@@ -193,3 +194,15 @@ def test_emit_pipeline_does_not_keep_a_block_that_it_has_written_back(bug):
     x = normal(24, 384)
     outcome = simulate(in_hbm(kernel, like(24, 128)), x)
     outcome.is_clean_unless(bug, "garbage-reaches-output", x.reshape(24, 3, 128).sum(1), tolerance=1e-6)
+
+
+def test_emit_pipeline_as_a_primitive_knows_its_grid():
+    def step(x, out):
+        out[...] = x[...] + 10 * pl.program_id(0) + pl.num_programs(0)
+
+    def kernel(x, out):
+        pltpu.emit_pipeline(step, grid=(2,), in_specs=[ROWS], out_specs=[ROWS])(x, out)
+
+    x = np.zeros((16, 128), np.float32)
+    with config.use_emit_pipeline_primitive(True):
+        simulate(in_hbm(kernel, like(16, 128)), x).is_clean(x + np.repeat([2, 12], 8)[:, None])

@@ -52,8 +52,7 @@ def _on_meshes(launch: Launch) -> Kernel:
             scratch = allocations_of(tr, jaxpr, count)
         indices, refs = _start(tr, len(mesh.shape), operands)
         tr.axes = dict(zip(mesh.shape, indices, strict=True))
-        tr.named_sizes = {name: constant(size) for name, size in mesh.shape.items()}
-        tr.grid = list(zip(indices, tr.named_sizes.values(), strict=True))
+        tr.grid = list(zip(indices, map(constant, mesh.shape.values()), strict=True))
         given = [ref if avals.is_ref(var.aval) else tr.load(ref) for ref, var in zip(refs, jaxpr.invars, strict=False)]
         # Other cores may use this one's scratch after it has finished, so it lasts as long as the launch.
         tr.call_in_scope(jaxpr, [*given, *map(tr.alloc, scratch)], [])
@@ -84,8 +83,7 @@ def _pipelined(launch: Launch) -> Kernel:
     with tr.region(*[INDEX] * len(bounds)) as step:
         own_axes = [axis for axis in range(len(bounds)) if axis not in grid.vmapped_dims]
         tr.grid = [(step.arguments[axis], bounds[axis]) for axis in own_axes]
-        for name, index, bound in zip(grid.grid_names or (), step.arguments, bounds, strict=False):
-            tr.axes[name], tr.named_sizes[name] = index, bound
+        tr.axes = dict(zip(grid.grid_names or (), step.arguments, strict=False))
         blocks: list[Value] = []
         for source, mapping in zip(sources, mappings, strict=True):
             blocks.append(_block(tr, source, mapping, [*step.arguments, *blocks[:prefetched]]))

@@ -1,5 +1,15 @@
 """The translation of each primitive. Importing a module registers its rules."""
 
-from pallasim.frontend.primitives import arithmetic, control, debugging, random, refs, shapes, sparsecore, tpu
+from pallasim.frontend.primitives import (
+    arithmetic,
+    control,
+    debugging,
+    pipelines,
+    random,
+    refs,
+    shapes,
+    sparsecore,
+    tpu,
+)
 
-__all__ = ["arithmetic", "control", "debugging", "random", "refs", "shapes", "sparsecore", "tpu"]
+__all__ = ["arithmetic", "control", "debugging", "pipelines", "random", "refs", "shapes", "sparsecore", "tpu"]

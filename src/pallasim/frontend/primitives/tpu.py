@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import jax
 import ml_dtypes
 import numpy as np
 from jax import lax
@@ -12,11 +11,11 @@ from jax._src.pallas.mosaic import primitives as tpu_primitives
 
 from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, join_bits, split_bits
 from pallasim.frontend import avals
-from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.primitives.shapes import transpose
 from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.tpu_translator import TpuTranslator
-from pallasim.frontend.translator import Unsupported, translates
+from pallasim.frontend.translator import translates
 from pallasim.ir import INDEX, Value, constant
 
 
@@ -72,26 +71,6 @@ def _barrier_semaphore(tr: TpuTranslator, eqn: Any) -> Value:
 def _has_memory_space(tr: TpuTranslator, eqn: Any, ref: Value) -> Value:
     """XLA may place an operand in `pl.ANY` anywhere; here it is always in HBM."""
     return constant(avals.space_of(eqn.params["memory_space"], "hbm")[0] == "hbm", BOOL)
-
-
-@translates("emit_pipeline")
-def _emit_pipeline(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    if not hasattr(pipeline, "emit_pipeline_to_jaxpr"):
-        raise Unsupported(
-            "`emit_pipeline` as a primitive on this version of JAX", "use JAX's default, which inlines it"
-        )
-    sizes = [size.constant for size in tr.named_sizes.values()]
-    types = [atom.aval for atom in eqn.invars]
-    jaxpr = pipeline.emit_pipeline_to_jaxpr(types, grid_names=(*tr.named_sizes,), grid_sizes=sizes, **eqn.params)
-    return tr.call(jaxpr, *operands)
-
-
-@translates("pipeline_body")
-def _pipeline_body(tr: TpuTranslator, eqn: Any, *leaves: Value) -> list[Value]:
-    step, consts, refs = eqn.params["in_tree"].unflatten(leaves)
-    return tr.call(
-        eqn.params["jaxpr"], *consts, *map(as_value, jax.tree.leaves(step)), *map(partial(resolve, tr), refs)
-    )
 
 
 @translates(tpu_primitives.bitcast_p)
