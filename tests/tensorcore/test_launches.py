@@ -2,9 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.state.primitives import pin, unpin
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from memories import ROWS, SMEM, all_cores
+from memories import HBM, ROWS, SMEM, all_cores
 from outcomes import both, like, normal, simulate
 
 import pallasim
@@ -101,3 +102,16 @@ def test_blocks_that_move_are_counted_twice_and_padded(bug):
 def test_an_output_larger_than_the_chip_is_refused_without_being_allocated():
     call = pl.pallas_call(lambda out: None, like(1 << 20, 1 << 20), out_specs=pl.BlockSpec(memory_space=pl.ANY))
     simulate(call).has_fault("hbm-capacity")
+
+
+def test_a_pinned_buffer_is_updated_in_place():
+    def kernel(x, _, out):
+        pltpu.sync_copy(x, out.at[:8])
+
+    @jax.jit
+    def update(x, cache):
+        specs = {"in_specs": [HBM, HBM], "out_specs": HBM, "input_output_aliases": {1: 0}}
+        return unpin(pl.pallas_call(kernel, like(16, 128), **specs)(x, pin(cache)))
+
+    x, cache = normal(8, 128), normal(16, 128, seed=1)
+    simulate(update, x, cache).is_clean(np.vstack([x, cache[8:]]))

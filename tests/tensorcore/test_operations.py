@@ -144,3 +144,11 @@ def test_a_pallas_key_gives_other_bits_when_data_is_folded_in():
     assert outcome.findings == []
     assert outcome.values.mean() == pytest.approx(0.5, abs=0.05)
     assert np.mean(outcome.values[0] != outcome.values[1]) > 0.99
+
+
+def test_a_stride_of_zero_repeats_a_row():
+    def kernel(x, out):
+        out[...] = x[1, pl.ds(3, 8, stride=0)]
+
+    x = normal(2, 8, 128)
+    simulate(pl.pallas_call(kernel, like(8, 128)), x).is_clean(np.tile(x[1, 3], (8, 1)))

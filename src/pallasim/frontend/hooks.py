@@ -8,7 +8,6 @@ from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import jax
 from jax._src import sharding_impls
-from jax._src.interpreters import mlir
 from jax._src.pallas.mosaic.error_handling import MosaicError
 from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
@@ -21,6 +20,7 @@ from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.dispatch import make_launches_synchronous
 from pallasim.frontend.launches import Launch, target_module, translate
 from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
+from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
 from pallasim.frontend.source_lines import definition_of, site_of
 from pallasim.ir import DeviceMesh, Kernel
 
@@ -68,10 +68,10 @@ def intercept(simulator: Simulator | Surveyor) -> Iterator[None]:
     with Patches() as patches:
         if not _active:
             make_launches_synchronous(patches)
+            treat_pinned_buffers_as_arrays(patches)
             explain_refused_collectives(patches, lambda finding, error: _active[-1].refuse(None, finding, error))
             for primitive in _PRIMITIVES:
-                mlir.register_lowering(primitive, partial(_lower, primitive), platform="cpu")
-                patches.callback(mlir._platform_specific_lowerings["cpu"].pop, primitive)
+                patches.lower_on_cpu(primitive, partial(_lower, primitive))
         _active.append(simulator)
         patches.callback(_active.remove, simulator)
         yield

@@ -5,6 +5,8 @@ from collections.abc import Callable, MutableMapping
 from contextlib import ExitStack
 from typing import Any
 
+from jax._src.interpreters import mlir
+
 
 class Patches(ExitStack):
     """Closing undoes every replacement, the latest first."""
@@ -29,3 +31,8 @@ class Patches(ExitStack):
             return wrapper(original, *args, **kwargs)
 
         self.set(owner, name, wrapped)
+
+    def lower_on_cpu(self, primitive: Any, rule: Callable[..., Any]) -> None:
+        """For a primitive that has no rule of its own for the CPU."""
+        mlir.register_lowering(primitive, rule, platform="cpu")
+        self.callback(mlir._platform_specific_lowerings["cpu"].pop, primitive)

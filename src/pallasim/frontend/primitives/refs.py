@@ -41,12 +41,25 @@ def _position(tr: Translator, index: Any) -> Position:
     return tr.convert(index, INT32) if index.type.dtype == bool else index
 
 
+def _indexed(tr: Translator, ref: Value, positions: list[Position]) -> Value:
+    """A slice with a stride of zero repeats one element, which takes an array of indices."""
+    slices = [each for each in positions if isinstance(each, tuple)]
+    view = tr.index(
+        ref, [(each[0], constant(1), 1) if isinstance(each, tuple) and not each[2] else each for each in positions]
+    )
+    for axis, (_, size, stride) in enumerate(slices):
+        if not stride:
+            whole = [(constant(0), constant(extent), 1) for extent in view.type.shape[:axis]]
+            view = tr.index(view, [*whole, constant([0] * size.constant)])
+    return view
+
+
 def _transformed(tr: Translator, ref: Value, transform: Any) -> Value:
     type = ref.type
     assert isinstance(type, RefType)
     match transform.__class__.__name__:
         case "NDIndexer":
-            return tr.index(ref, [_position(tr, index) for index in transform.indices])
+            return _indexed(tr, ref, [_position(tr, index) for index in transform.indices])
         case "ReshapeTransform":
             return tr.value("reshape_ref", [ref], replace(type, shape=tuple(map(int, transform.shape))))
         case "PadTransform":
