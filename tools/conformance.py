@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", required=True)
     parser.add_argument("--devices", type=int, default=1, help="how many devices the tests see (1)")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="pytest's filter by name")
-    parser.add_argument("--sample", type=int, default=0, metavar="N", help="run only N tests, chosen by --seed")
+    parser.add_argument("--sample", type=int, default=0, metavar="N", help="run only N tests a file, chosen by --seed")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--last-failed", "--lf", action="store_true", help="rerun the last run's failures only")
     parser.add_argument("--report", action="store_true", help="print the last run's results and run nothing")

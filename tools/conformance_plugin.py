@@ -2,6 +2,7 @@
 
 import faulthandler
 import importlib.util
+import itertools
 import json
 import os
 import random
@@ -37,6 +38,10 @@ class TestUtilities:
         return None
 
 
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
 class Journal:
     def __init__(self, plan: dict) -> None:
         self._plan = plan
@@ -48,9 +53,11 @@ class Journal:
         tests = {item.nodeid for item in items}
         if self._plan["only"] is not None:
             failed = set(self._plan["only"])
-            tests = {test for test in tests if test in failed or test.partition("::")[0] in failed}
-        if 0 < self._plan["sample"] < len(tests):
-            tests = set(random.Random(self._plan["seed"]).sample(sorted(tests), self._plan["sample"]))
+            tests = {test for test in tests if test in failed or file_of(test) in failed}
+        if self._plan["sample"]:
+            shuffled = random.Random(self._plan["seed"]).sample(sorted(tests), len(tests))
+            by_file = itertools.groupby(sorted(shuffled, key=file_of), file_of)
+            tests = {test for _, group in by_file for test in itertools.islice(group, self._plan["sample"])}
         tests -= set(self._plan["done"])
         items[:] = [item for item in items if item.nodeid in tests]
 

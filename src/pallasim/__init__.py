@@ -7,12 +7,13 @@ from pallasim.findings import Finding, KernelError, Location, UsageError
 
 if TYPE_CHECKING:
     from pallasim.catalog import explain
+    from pallasim.checking import check
     from pallasim.session import Run, simulate
 
-__all__ = ["Finding", "KernelError", "Location", "Run", "UsageError", "explain", "simulate"]
+__all__ = ["Finding", "KernelError", "Location", "Run", "UsageError", "check", "explain", "simulate"]
 
 # Loaded on first use, so that importing the package costs nothing.
-_MODULE_OF = {"Run": "session", "simulate": "session", "explain": "catalog"}
+_MODULE_OF = {"Run": "session", "simulate": "session", "explain": "catalog", "check": "checking"}
 
 
 def __getattr__(name: str) -> Any:
