@@ -12,7 +12,7 @@ def register_inline_mgpu(body: str | Callable[..., Any], stand_in: Callable[...,
     """Simulates an `inline_mgpu` body by `stand_in`, in kernels that are compiled from now on.
 
     `body` is the function, or the end of its dotted name, such as "warp_any" or "my_kernels.helpers.warp_any".
-    `stand_in` takes the body's arguments without the launch context, as Pallas arrays and refs, and returns its results.
+    `stand_in` takes the body's arguments without the launch context, as Pallas arrays and refs, and gives its results.
     """
     if not (isinstance(body, str) or callable(body)) or not callable(stand_in):
         raise UsageError("register_inline_mgpu takes the body or its name, and then the function that stands for it")

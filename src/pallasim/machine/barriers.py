@@ -9,6 +9,7 @@ each completion must be ordered after the waits for the one before.
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from pallasim.findings import Finding, Location, Severity
 from pallasim.machine.clocks import Clock, join
@@ -29,6 +30,8 @@ class Observer:
 
 class Barrier:
     """A `private` one is used by a single thread, which has nothing to learn from its own arrivals."""
+
+    trail: Any = None  # a recorder's notes on it
 
     def __init__(self, name: str, arrivals: int, slot: int, private: bool = False) -> None:
         self.name = name
@@ -60,6 +63,8 @@ class Barrier:
 
     def deliver(self, thread: Thread, site: Location, count: int) -> None:
         self._bytes += count
+        if thread.machine.recorder:
+            thread.machine.recorder.arrive(thread, self)
         if not self.private:
             join(self._gathered, thread.release())
         if self._arrived == self.arrivals and not self._bytes:
@@ -101,6 +106,8 @@ class Barrier:
     def _observe(self, observer: Observer, thread: Thread, site: Location, epoch: Epoch) -> None:
         observer.thread, observer.site, observer.epoch = thread, site, epoch
         observer.phases += 1
+        if thread.machine.recorder:
+            thread.machine.recorder.observe(thread, self)
         join(thread.clock, self._proven)
 
     def _describe_wait(self) -> str:

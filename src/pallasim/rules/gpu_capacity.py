@@ -1,4 +1,4 @@
-"""Blocks that do not fit a multiprocessor's SMEM or TMEM. The lowering adds a little scratch, so an excess is certain."""
+"""Blocks that do not fit a multiprocessor's SMEM or TMEM. The lowering adds scratch, so an excess is certain."""
 
 from collections.abc import Callable, Iterator
 

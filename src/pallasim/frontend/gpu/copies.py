@@ -13,11 +13,6 @@ from pallasim.ir import Value
 _PIPELINE = os.path.join("mosaic_gpu", "pipeline.py")
 
 
-def _reduction(name: str | None) -> str | None:
-    """The element type already says whether a minimum or a maximum is signed."""
-    return name and name[-3:]
-
-
 def _by_hand(eqn: Any) -> bool:
     frames = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else ()
     files = (code.co_filename for code in frames)
@@ -49,7 +44,7 @@ def _copy_out(tr: GpuTranslator, eqn: Any, source: Value, target: Value, *leaves
     with tr.when(predicate_of(eqn, leaves)):
         source, target = resolve(tr, source, of_source), resolve(tr, target, local)
         for each in [target] if len(local) == len(of_target) else tr.on_every_device(target):
-            tr.emit("copy_out", [source, each], reduction=_reduction(eqn.params["reduction_op"]))
+            tr.emit("copy_out", [source, each], reduction=eqn.params["reduction_op"])
     if eqn.params["commit_group"]:
         tr.emit("commit_copies")
 

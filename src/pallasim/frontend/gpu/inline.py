@@ -116,7 +116,7 @@ class _Emitted:
             self.values[op.result] = tr.convert(operands[0], constant(0).type.dtype)
         elif dialect == "arith" and name in _ARITHMETIC and all(operands):
             self.values[op.result] = tr.arithmetic(_ARITHMETIC[name], *operands)
-        elif op.name == "llvm.inline_asm" and not op.results:
+        elif op.name == "llvm.inline_asm" and all(str(result.type) == "!llvm.void" for result in op.results):
             for instruction in filter(None, map(str.strip, op.attributes["asm_string"].value.split(";"))):
                 self._instruction(instruction, operands)
         elif op.name in ("nvvm.barrier", "nvvm.barrier.arrive"):
@@ -127,6 +127,11 @@ class _Emitted:
             self._instruction(f"{op.name} {re.sub(r'^.*?[<=] *(?=(load|store|before|after))', '', str(op))}", [])
 
     def _instruction(self, text: str, operands: list[Value | None]) -> None:
+        if guarded := re.match(r"@\$(\d+)\s+", text):
+            if (predicate := operands[int(guarded[1])]) is None:
+                raise _NotSynchronisation(text)
+            with self.tr.when(predicate):
+                return self._instruction(text[guarded.end() :], operands)
         if match := _NAMED_BARRIER.fullmatch(text):
             given = [
                 operands[int(each[1:])] if "$" in each else constant(int(each)) for each in match.groups()[1:] if each

@@ -10,7 +10,7 @@ from jax._src.pallas.mosaic_gpu import lowering
 
 from pallasim.frontend import avals
 from pallasim.frontend.gpu import passes
-from pallasim.frontend.gpu.names import operand_names
+from pallasim.frontend.gpu.names import operand_names, telling
 from pallasim.frontend.gpu.scopes import call_in_scope
 from pallasim.frontend.gpu.translator import GpuTranslator, translates
 from pallasim.frontend.launches import Launch
@@ -47,11 +47,14 @@ def translate_launch(launch: Launch) -> Kernel:
     mesh, rank = shape.mesh, len(shape.grid)
     sizes = (*shape.grid, *mesh.cluster, mesh.num_threads or 1)
     options = {**launch.options, "grid": shape.grid, "cluster": tuple(mesh.cluster)}
+    options["semantics"] = (launch.params["compiler_params"] or gpu_core.CompilerParams()).lowering_semantics.name
     tr = GpuTranslator(
         launch.chip, "warpgroup", launch.mesh, launch.site, options, cluster_names=mesh.cluster_names, threads=sizes[-1]
     )
     [written] = launch.jaxprs
-    names = [given or found for given, found in zip(argument_names(written), operand_names(written), strict=True)]
+    names = [
+        telling(given) or found for given, found in zip(argument_names(written), operand_names(written), strict=True)
+    ]
     arrays = [*launch.inputs, *launch.outputs]
     operands = [
         tr.allocation(name, state.AbstractRef(core.ShapedArray(aval.shape, aval.dtype)))

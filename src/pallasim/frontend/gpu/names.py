@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -35,6 +36,13 @@ def argument_name(site: Location, position: int) -> str:
     while isinstance(node, ast.Subscript | ast.Attribute):
         node = node.value
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def telling(name: str) -> str:
+    """`tile` for `kwargs['tile']`, and nothing for `args[2]`, which the code that uses the ref will name better."""
+    if match := re.search(r"\['(\w+)'\]$", name):
+        return match[1]
+    return "" if "[" in name else name
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pallasim.frontend.gpu.names import telling
 from pallasim.frontend.gpu.translator import GpuTranslator, translates
 from pallasim.frontend.primitives.control import allocations_of
 from pallasim.frontend.translator import RULES, opened
@@ -14,6 +15,8 @@ def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], coll
     """Allocates the arguments of `jaxpr` that follow the operands. Threads meet where they allocate together."""
     given = len(operands) - len(jaxpr.constvars)
     allocations = allocations_of(tr, jaxpr, given)
+    for each in allocations:
+        each.name = telling(each.name)
     on_chip = [each for each in allocations if each.type.space in ("smem", "tmem")]
     if collective or on_chip:
         tr.emit("enter_scope")

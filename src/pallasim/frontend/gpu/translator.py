@@ -1,4 +1,4 @@
-"""What translating for a GPU needs beyond other targets: its memories, its ref transforms, and other blocks and GPUs."""
+"""What translating for a GPU needs beyond other targets: its memories and transforms, and other blocks and GPUs."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence

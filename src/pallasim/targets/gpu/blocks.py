@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pallasim.dtypes import FLOAT32
 from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
 from pallasim.ir.dialects.gpu import BarrierKind
@@ -18,6 +19,7 @@ from pallasim.machine.barriers import Barrier, Meeting
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import Shadow
 from pallasim.machine.views import View
+from pallasim.targets.gpu.plan import Plan
 from pallasim.targets.gpu.threads import GpuThread
 
 if TYPE_CHECKING:
@@ -27,12 +29,11 @@ if TYPE_CHECKING:
 class OnChipBuffer(Buffer):
     """`unfenced` holds the threads' own accesses, each over only once it is behind the fence that it needs."""
 
-    __slots__ = ("block", "unfenced")
+    __slots__ = ("unfenced",)
 
-    def __init__(self, block: Block, allocation: Allocation) -> None:
-        array = np.empty(allocation.type.shape, allocation.type.dtype)
-        super().__init__(allocation.name, array, shared=block.device.plan.is_shared(allocation), key=allocation)
-        self.block = block
+    def __init__(self, plan: Plan, allocation: Allocation) -> None:
+        array = np.empty(allocation.type.shape, FLOAT32 if allocation in plan.widened else allocation.type.dtype)
+        super().__init__(allocation.name, array, shared=plan.is_shared(allocation), key=allocation)
         self.unfenced: Shadow | None = None
 
 
@@ -40,7 +41,7 @@ class BlockBarrier(Barrier):
     """Copies treat it as their queue."""
 
     engine = "copy"
-    awaited_by = "`plgpu.barrier_wait`"
+    awaited_by = "plgpu.barrier_wait"
 
     def __init__(self, block: Block, name: str, kind: BarrierKind) -> None:
         # On a cluster barrier, each block along each group of axes arrives, and the block itself only once.
@@ -83,7 +84,7 @@ class Block:
                 barriers = objects(allocation, lambda name: BlockBarrier(self, name, allocation.details))
                 buffer = Buffer(allocation.name, barriers, initialized=True, frozen=True, key=allocation)
             else:
-                buffer = OnChipBuffer(self, allocation)
+                buffer = OnChipBuffer(self.device.plan, allocation)
             self.views[allocation] = buffer.view()
         return self.views[allocation]
 

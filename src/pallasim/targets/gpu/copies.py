@@ -1,42 +1,22 @@
-"""The TMA engine's copies, stores into other blocks, and atomics. Data moves at once, which only a race can tell."""
+"""The TMA engine's copies. Data moves at once, which only a race can tell."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from pallasim.dtypes import FLOAT32, bit_width
 from pallasim.findings import Finding, Location
 from pallasim.machine import access, bounds
 from pallasim.machine.access import element
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access
+from pallasim.machine.shadow import ATOMIC, READ, WRITE
 from pallasim.machine.views import View
+from pallasim.targets.gpu.atomics import update
 from pallasim.targets.gpu.blocks import BlockBarrier
 from pallasim.targets.gpu.clipping import clip, whole_window
 from pallasim.targets.gpu.fences import check_overwrite, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
-
-_REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "add": np.add,
-    "min": np.fmin,
-    "max": np.fmax,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
-    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
-}
-
-
-def _update(
-    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
-) -> None:
-    if reduction == "add":
-        access.accumulate(thread, site, view, value, engine)
-        return
-    if reduction:
-        value = _REDUCTIONS[reduction](access.fetch(thread, site, view, engine), value)
-    access.put(thread, site, view, value, engine)
 
 
 def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str) -> np.ndarray:
@@ -87,7 +67,7 @@ def _copy_in_together(
     group = thread.block.along(axes)
     rank, count = group.index(thread.block), len(group)
     barriers = [element(thread, site, (group[0] if leader_tracked else block).counterpart(view)) for block in group]
-    announced = target.byte_count * (count if leader_tracked else 1)
+    announced = _bytes(target) * (count if leader_tracked else 1)
     if split is None:
         _check_agreement(thread, site, source, target, group[0].place, barriers[0])
         share = _share(target.shape, rank, count)
@@ -104,7 +84,12 @@ def _copy_in_together(
     for part, barrier in receivers:
         _write_smem(thread, site, part, value, barrier, by_hand)
     for part, barrier in receivers:
-        barrier.deliver(thread, site, part.byte_count)
+        barrier.deliver(thread, site, _bytes(part))
+
+
+def _bytes(view: View) -> int:
+    """On the chip, where nothing is widened."""
+    return view.size * bit_width(view.buffer.key.type.dtype) // 8 if view.dtype == FLOAT32 else view.byte_count
 
 
 def _share(shape: tuple[int, ...], rank: int, count: int) -> tuple[Any, ...]:
@@ -137,12 +122,12 @@ def _copy_out(thread: GpuThread, site: Location, source: View, target: View, red
     inside, place = (target, ...) if target.array is not None else clip(whole_window(target))
     if inside is None:
         return
-    if inside is not target and np.count_nonzero(target.outside if target.outside is not None else 0) > (
-        target.size - inside.size
-    ):
+    # Only the edges of the array clip. What leaves the indexed view elsewhere lands on its neighbours.
+    if target.outside is not None and np.count_nonzero(target.outside) > target.size - inside.size:
         thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
-    access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes))
-    _update(thread, site, inside, access.fetch(thread, site, source, "copy")[place], reduction, "copy")
+    value = access.fetch(thread, site, source, "copy")[place]
+    access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
+    update(thread, site, inside, value, reduction, "copy")
 
 
 def _commit_copies(thread: GpuThread, site: Location) -> None:
@@ -158,27 +143,10 @@ def _wait_copies(thread: GpuThread, site: Location, pending: int, read_only: boo
             issuer.copy_writes.wait(thread, pending)
 
 
-def _store_in_block(
-    thread: GpuThread, site: Location, value: np.ndarray, target: View, view: View, reduction: str | None
-) -> None:
-    barrier = element(thread, site, view)
-    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier, barrier))
-    _update(thread, site, target, value, reduction, "copy")
-    barrier.arrive(thread, site)
-
-
-def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str) -> None:
-    if view.buffer.shared:
-        access.check(Access(thread, site, view, ATOMIC))
-    _update(thread, site, view, np.asarray(value, view.dtype), reduction, None)
-
-
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy_in": _copy_in,
     "copy_in_together": _copy_in_together,
     "copy_out": _copy_out,
     "commit_copies": _commit_copies,
     "wait_copies": _wait_copies,
-    "store_in_block": _store_in_block,
-    "atomic": _atomic,
 }

@@ -85,11 +85,12 @@ def order_tensor_core(thread: GpuThread, site: Location) -> None:
 
 def _missing_commit_smem(own: Access, work: Work) -> Finding:
     name, loaded = work.view.buffer.name, own.kind is READ
+    state = "load has finished" if loaded else "store is visible"
     what = "overwrite" if work.kind is WRITE else "read"
     return Finding(
         kind="missing-fence",
         code="missing-commit-smem",
-        message=f"a {work.engine} can {what} `{name}` before this {'load has finished' if loaded else 'store is visible'}",
+        message=f"a {work.engine} can {what} `{name}` before this {state}",
         locations=(describe(work), describe(own, own.thread is not work.thread)),
         severity="warning" if loaded else "error",
         help=f"call `plgpu.commit_smem()` between the {'load' if loaded else 'store'} and the {work.engine}",

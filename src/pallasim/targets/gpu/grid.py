@@ -46,12 +46,14 @@ class Device:
         self.places = list(itertools.product(*map(range, self.plan.cluster)))
         self.resident = 0
         self.unstarted = math.prod(self.plan.grid)
+        machine.steps_in_all += self.unstarted
         self._positions = enumerate(itertools.product(*map(range, self.plan.grid)))
         self._refs = [self.views[operands[each].key] for each in (*job.kernel.inputs, *job.kernel.outputs)]
 
     def take(self) -> tuple[int, tuple[int, ...]]:
         """The number and position of the next cluster, in the row-major order of the hardware."""
         self.unstarted -= 1
+        self.machine.steps_begun += 1
         return next(self._positions)
 
     def admit(self) -> bool:

@@ -4,6 +4,8 @@ from pallasim.machine.machine import Machine
 from pallasim.targets.common import operand_buffers, seal_outputs
 from pallasim.targets.gpu import semaphores
 from pallasim.targets.gpu.grid import Device
+from pallasim.targets.gpu.plan import plan_of
+from pallasim.targets.gpu.wgmma import widened
 from pallasim.targets.target import Job
 
 
@@ -12,6 +14,8 @@ def run(machine: Machine, job: Job) -> None:
     devices: dict[int, Device] = {}
     for number, operands in job.devices.items():
         buffers = operand_buffers(kernel, operands, shared=[*kernel.inputs, *kernel.outputs])
+        for allocation in plan_of(kernel, job.chip).widened.intersection(buffers):
+            buffers[allocation].array = widened(buffers[allocation].array)
         devices[number] = Device(machine, job, number, devices, semaphores.adopt(number, buffers))
     for device in devices.values():
         device.admit()

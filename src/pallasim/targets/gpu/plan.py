@@ -4,12 +4,16 @@ import math
 from weakref import WeakKeyDictionary
 
 from pallasim.chips import Chip
+from pallasim.dtypes import is_float
 from pallasim.ir import Allocation, Kernel
 from pallasim.ir.dialects.gpu import ASYNCHRONOUS
 from pallasim.ir.gpu_resources import smem_bytes, smem_peak, tmem_columns, tmem_peak
 
 # The limits of one multiprocessor, from the CUDA programming guide's table of compute capabilities.
 _BLOCKS, _WARPGROUPS, _SMEM_RESERVED_FOR_A_BLOCK = 32, 16, 1024
+
+
+_PASSIVE = {"index", "transpose_ref", "reshape_ref", "copy_in", "copy_in_together", "wgmma", "tcgen05_mma", "free"}
 
 
 class Plan:
@@ -25,6 +29,7 @@ class Plan:
         refs = [ref for op in reaching for ref in op.operands if ref and self.cluster_size > 1]
         self.reached_by_other_blocks = frozenset(root for ref in refs for root in ref.roots)
         self._recorded = {each for each, uses in kernel.uses.items() if not uses.isdisjoint(ASYNCHRONOUS)}
+        self.widened = _only_multiplied(kernel)
         self.resident_clusters = max(1, chip.cores * self._blocks_per_core(kernel, chip) // self.cluster_size)
 
     def is_shared(self, allocation: Allocation) -> bool:
@@ -38,6 +43,21 @@ class Plan:
         if columns := tmem_columns(tmem_peak(kernel)):
             limits.append(chip.tmem_columns // columns)
         return max(1, min(limits))
+
+
+def _only_multiplied(kernel: Kernel) -> frozenset[Allocation]:
+    """The narrow floats that are only copied in and multiplied, which are kept in the float32 that BLAS needs.
+
+    Widening a tile costs as much as multiplying it. This way an input is widened once, however often it is fetched.
+    """
+    narrow = {each for each in kernel.uses if is_float(each.type.dtype) and each.type.dtype.itemsize < 4}
+    passive = {each for each in narrow if kernel.uses[each] <= _PASSIVE and each not in kernel.outputs}
+    tiles = {each for each in passive if each.type.space == "smem"}
+    inputs = passive.intersection(kernel.inputs) - {kernel.inputs[position] for position in kernel.aliases}
+    for op in kernel.walk():
+        if op.name.startswith("copy_in") and not op.operands[1].roots <= tiles:
+            inputs -= op.operands[0].roots
+    return frozenset(tiles | inputs)
 
 
 _KNOWN: WeakKeyDictionary[Kernel, Plan] = WeakKeyDictionary()

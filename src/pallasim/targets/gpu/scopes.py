@@ -66,10 +66,9 @@ def _free(thread: GpuThread, site: Location, *views: View, last: bool = False) -
         buffer = view.buffer
         thread.block.ended[buffer] = site, last
         if not last and buffer.shadow:
-            # Only the thread that issued these can wait for them.
-            own = (thread.copy_reads.slot, thread.wgmmas.slot)
+            # Only this thread could have waited for these. JAX's ragged dots wait for a wgmma just after its scope.
             for pending in buffer.shadow.conflicts(view, WRITE, thread.clock):
-                if pending.slot in own:
+                if pending.slot == thread.copy_reads.slot:
                     thread.machine.report(_outlives(pending, site, "error"), thread)
 
 
@@ -131,7 +130,7 @@ def _outlives(work: Access, site: Location, severity: Severity) -> Finding:
         message=f"{ending} ends while a {work.engine} still refers to `{name}`",
         locations=(describe(work), site.labelled(f"`{name}` lives until this returns")),
         severity=severity,
-        help=f"wait for the {work.engine} before the scope ends, with {work.awaited_by}",
+        help=f"wait for the {work.engine} before the scope ends, with `{work.awaited_by}`",
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.dtypes import bit_width
+from pallasim.dtypes import FLOAT32, bit_width
 from pallasim.findings import Location
 from pallasim.machine import access
 from pallasim.machine.shadow import READ, WRITE, Access
@@ -83,7 +83,11 @@ def _mma(
     for block in blocks:
         rows, columns = widened(_read(thread, site, block, left)), whole_right
         if metadata is not None:
-            rows = _dense(rows, _read(thread, site, block, metadata), bit_width(left.dtype))
+            rows = _dense(
+                rows,
+                _read(thread, site, block, metadata),
+                bit_width(left.buffer.key.type.dtype if left.dtype == FLOAT32 else left.dtype),
+            )
         if left_scales is not None and right_scales is not None:
             rows = _scaled(rows, _read(thread, site, block, left_scales))
             scales = _read(thread, site, block, right_scales)

@@ -50,6 +50,8 @@ class Queue:
 class GpuThread(Thread):
     """A fence is a slot too, whose epoch says how much of the thread's past is behind that fence."""
 
+    may_replicate = True  # code that never looks at one of its indices runs alike on every thread along that axis
+
     def __init__(self, block: Block, name: str, index: int, warpgroup: GpuThread | None = None) -> None:
         super().__init__(block.device.machine, name)
         new_slot = self.machine.new_slot
@@ -68,10 +70,10 @@ class GpuThread(Thread):
             self.queues: tuple[Queue, ...] = warpgroup.queues
         else:
             self.queues = (
-                Queue(new_slot(), "copy", "`plgpu.wait_smem_to_gmem`"),
-                Queue(new_slot(), "copy", "`plgpu.wait_smem_to_gmem`, without `wait_read_only`"),
-                Queue(new_slot(), "wgmma", "`plgpu.wgmma_wait`"),
-                Queue(new_slot(), "tcgen05 operation", "`plgpu.barrier_wait` on the barrier that it is committed to"),
+                Queue(new_slot(), "copy", "plgpu.wait_smem_to_gmem"),
+                Queue(new_slot(), "copy", "plgpu.wait_smem_to_gmem(n, wait_read_only=False)"),
+                Queue(new_slot(), "wgmma", "plgpu.wgmma_wait"),
+                Queue(new_slot(), "tcgen05 operation", "plgpu.barrier_wait"),
             )
         self.copy_reads, self.copy_writes, self.wgmmas, self.tensor_core = self.queues
 

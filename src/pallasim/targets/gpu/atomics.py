@@ -1,0 +1,87 @@
+"""Stores that combine with what is there, which may overlap each other, and stores into other blocks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.dtypes import is_signed
+from pallasim.findings import Finding, Location
+from pallasim.machine import access
+from pallasim.machine.access import element
+from pallasim.machine.shadow import ATOMIC, WRITE, Access
+from pallasim.machine.views import View
+from pallasim.targets.gpu.threads import GpuThread, Work
+
+
+def _compared_as(sign: str, function: Any) -> Callable[[Any, Any], Any]:
+    return lambda *pair: function(*(each.view(f"{sign}{each.itemsize}") for each in pair)).view(pair[0].dtype)
+
+
+_REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "min": np.fmin,
+    "max": np.fmax,
+    "umin": _compared_as("u", np.minimum),
+    "umax": _compared_as("u", np.maximum),
+    "smin": _compared_as("i", np.minimum),
+    "smax": _compared_as("i", np.maximum),
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+}
+
+
+def update(
+    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
+) -> None:
+    """Stores without looking for races."""
+    if reduction == "add":
+        access.accumulate(thread, site, view, value, engine)
+        return
+    if reduction:
+        value = _REDUCTIONS[reduction](access.fetch(thread, site, view, engine), value)
+    access.put(thread, site, view, value, engine)
+
+
+def _update_from_registers(
+    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
+) -> None:
+    """Under warpgroup semantics, JAX's lowering loses the sign of an integer. An H100 then compares without one."""
+    value = np.asarray(value, view.dtype)
+    semantics = thread.block.device.job.kernel.options["semantics"]
+    if reduction in ("min", "max") and is_signed(view.dtype) and semantics == "Warpgroup":
+        if np.any((access.fetch(thread, site, view, engine) < 0) != (value < 0)):
+            thread.machine.report(_unsigned_comparison(site, view, reduction), thread)
+        reduction = f"u{reduction}"
+    update(thread, site, view, value, reduction, engine)
+
+
+def _unsigned_comparison(site: Location, view: View, reduction: str) -> Finding:
+    return Finding(
+        kind="broken-contract",
+        code="atomic-compares-unsigned",
+        message=f"this atomic {reduction} takes negative integers for large ones",
+        locations=(site.labelled(f"updates {view}"),),
+        severity="warning",
+        help="use `lowering_semantics=plgpu.LoweringSemantics.Lane`, or add an offset that makes all values positive",
+    )
+
+
+def _store_in_block(
+    thread: GpuThread, site: Location, value: np.ndarray, target: View, view: View, reduction: str | None
+) -> None:
+    barrier = element(thread, site, view)
+    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier, barrier))
+    _update_from_registers(thread, site, target, value, reduction, "copy")
+    barrier.arrive(thread, site)
+
+
+def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str) -> None:
+    if view.buffer.shared:
+        access.check(Access(thread, site, view, ATOMIC))
+    _update_from_registers(thread, site, view, value, reduction, None)
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"store_in_block": _store_in_block, "atomic": _atomic}

@@ -1,0 +1,229 @@
+"""The TMA engine, its fence, and atomics."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from blocks import TWO_THREADS, codes, fetch, grid, launch, meet, only, send, simulate, smem
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from outcomes import both, like, normal
+
+X = normal(128)
+ROWS = normal(3, 128)
+
+
+@both
+def test_read_before_the_copy_arrived(bug):
+    def kernel(x, out, tile, loaded):
+        plgpu.copy_gmem_to_smem(x, tile, loaded)  # !
+        if not bug:
+            plgpu.barrier_wait(loaded)
+        out[...] = tile[...]  # !
+        if bug:
+            plgpu.barrier_wait(loaded)
+
+    outcome = simulate(launch(kernel, like(128), smem(128), plgpu.Barrier()), X)
+    outcome.is_clean_unless(bug, "read-before-wait", X)
+    assert all("`tile`" in finding.message and "barrier_wait" in finding.help for finding in outcome.findings)
+
+
+@pytest.mark.parametrize("fence", ["before the store", "by the writer", "before the wait", "by the issuer"])
+def test_the_fence_lies_between_the_store_and_the_copy(fence):
+    def at(place):
+        if fence == place:
+            plgpu.commit_smem()
+
+    def kernel(x, out, tile, written):
+        @only(0)
+        def _():
+            at("before the store")
+            tile[...] = x[...]  # !
+            at("by the writer")
+            plgpu.barrier_arrive(written)
+
+        @only(1)
+        def _():
+            at("before the wait")
+            plgpu.barrier_wait(written)
+            at("by the issuer")
+            plgpu.copy_smem_to_gmem(tile, out)  # !
+            plgpu.wait_smem_to_gmem(0)
+
+    call = launch(kernel, like(128), smem(128), plgpu.Barrier(), **TWO_THREADS)
+    simulate(call, X).is_clean_unless(fence.startswith("before"), "missing-commit-smem", X)
+
+
+@both
+def test_only_the_copied_part_needs_the_fence(bug):
+    def kernel(x, out, tiles):
+        tiles[0] = x[...]
+        plgpu.commit_smem()
+        tiles[0 if bug else 1] = x[...]  # !
+        plgpu.copy_smem_to_gmem(tiles.at[0], out)  # !
+        plgpu.wait_smem_to_gmem(0)
+
+    simulate(launch(kernel, like(128), smem(2, 128)), X).is_clean_unless(bug, "missing-commit-smem", X)
+
+
+@pytest.mark.parametrize("between", ["nothing", "fence", "barrier"])
+def test_a_load_and_then_a_refill(between):
+    def kernel(x, out, tile, loaded, consumed):
+        for row in range(3):
+            plgpu.copy_gmem_to_smem(x.at[row], tile, loaded)  # !
+            plgpu.barrier_wait(loaded)
+            out[row] = tile[...]  # !
+            {"nothing": lambda: None, "fence": plgpu.commit_smem, "barrier": lambda: meet(consumed)}[between]()
+
+    call = launch(kernel, like(3, 128), smem(128), plgpu.Barrier(), plgpu.Barrier())
+    simulate(call, ROWS).is_clean_unless(between == "nothing", "missing-commit-smem", ROWS, "warning")
+
+
+@both
+def test_a_read_only_wait_does_not_cover_gmem(bug):
+    def kernel(x, out, tile):
+        tile[...] = x[...]
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(tile, out)  # !
+        plgpu.wait_smem_to_gmem(0, wait_read_only=bug)
+        out[...] += 1  # !
+
+    outcome = simulate(launch(kernel, like(128), smem(128)), X)
+    if bug:
+        assert codes(outcome) == {"read-before-wait", "write-before-wait"}
+    else:
+        outcome.is_clean(X + 1)
+
+
+@both
+def test_a_wait_covers_only_committed_groups(bug):
+    def kernel(x, out, tile):
+        tile[...] = x[...]
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(tile, out, commit_group=False)  # !
+        if not bug:
+            plgpu.commit_smem_to_gmem_group()
+        plgpu.wait_smem_to_gmem(0)
+        tile[...] = x[...]  # !
+        plgpu.commit_smem_to_gmem_group()
+        plgpu.wait_smem_to_gmem(0)
+
+    simulate(launch(kernel, like(128), smem(128)), X).is_clean_unless(bug, "write-before-wait", X)
+
+
+@both
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_an_outgoing_copy_outlives_its_scope(goes_on, bug):
+    def kernel(x, out):
+        def scope(row, tile):
+            tile[...] = x[row]
+            plgpu.commit_smem()
+            plgpu.copy_smem_to_gmem(tile, out.at[row])  # !
+            if not bug:
+                plgpu.wait_smem_to_gmem(0, wait_read_only=True)
+
+        pl.run_scoped(lambda tile: scope(0, tile), smem(128))
+        if goes_on:
+            out[1] = x[1]
+
+    outcome = simulate(launch(kernel, like(1 + goes_on, 128)), ROWS)
+    code, severity = ("buffer-freed-in-flight", "error") if goes_on else ("copy-never-awaited", "warning")
+    outcome.is_clean_unless(bug, code, ROWS[: 1 + goes_on], severity)
+
+
+@pytest.mark.parametrize("mode", ["ZEROS", "UNDEFINED", "PROMISE_IN_BOUNDS"])
+@pytest.mark.parametrize("start", [-3, 4, 12, 40])
+def test_a_load_beyond_the_array(start, mode):
+    def kernel(at, x, out, tile, loaded):
+        plgpu.copy_gmem_to_smem(x.at[pl.ds(at[0], 8)], tile, loaded, oob_mode=plgpu.OOBFillMode[mode])  # !
+        plgpu.barrier_wait(loaded)
+        out[...] = tile[...] + 1
+
+    x = normal(16, 128)
+    outcome = simulate(launch(kernel, like(8, 128), smem(8, 128), plgpu.Barrier()), np.int32([start]), x)
+    code = "garbage-reaches-output" if mode == "UNDEFINED" else "copy-out-of-bounds"
+    outcome.is_clean_unless(mode != "ZEROS" and start != 4, code, np.pad(x, ((8, 40), (0, 0)))[8 + start :][:8] + 1)
+
+
+@both
+def test_only_the_array_clips_a_store(bug):
+    def kernel(at, x, out, tile):
+        tile[...] = x[...]
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(tile, out.at[pl.ds(0, 2 if bug else 4)].at[pl.ds(at[0], 8)])  # !
+        plgpu.wait_smem_to_gmem(0)
+
+    x = normal(8, 128)
+    call = launch(kernel, like(4, 128), smem(8, 128))
+    simulate(call, np.int32([0]), x).is_clean_unless(bug, "copy-out-of-bounds", x[:4])
+
+
+def test_gathered_rows_beyond_the_array_are_zero():
+    def kernel(x, rows, out, tile, loaded):
+        fetch(x.at[plgpu.load(rows, layout=plgpu.Layout.TMA_INDICES, optimized=False)], tile, loaded)
+        send(tile, out)
+
+    x, rows = normal(20, 64), np.arange(32, dtype=np.int32)[::-1]
+    call = launch(kernel, like(32, 64), smem(32, 64), plgpu.Barrier())
+    simulate(call, x, rows, device="b200").is_clean(np.pad(x, ((0, 12), (0, 0)))[rows])
+
+
+@both
+def test_reducing_copies_may_overlap(bug):
+    def kernel(x, total, tile):
+        tile[...] = x[lax.axis_index("block")]
+        plgpu.commit_smem()
+        plgpu.copy_smem_to_gmem(tile, total, reduction_op=None if bug else "add")  # !
+        plgpu.wait_smem_to_gmem(0)
+
+    def summed(x):
+        total = jax.new_ref(jnp.zeros(128))
+        plgpu.kernel(kernel, scratch_types=[smem(128)], **grid(3))(x, total)
+        return total[...]
+
+    simulate(jax.jit(summed), ROWS).is_clean_unless(bug, "overlapping-copies", ROWS.sum(0), tolerance=1e-6)
+
+
+@both
+def test_atomics_race_only_with_plain_accesses(bug):
+    def kernel(x, out, tile, turn):
+        only(0)(lambda: tile.set(jnp.zeros(128)))
+        meet(turn)
+        plgpu.atomic_add(tile, plgpu.layout_cast(x[...], plgpu.Layout.WG_STRIDED((128,), vec_size=1)))  # !
+        if not bug:
+            meet(turn)
+        out[lax.axis_index("thread")] = tile[...]  # !
+
+    call = launch(kernel, like(2, 128), smem(128), plgpu.Barrier(num_arrivals=2), **TWO_THREADS)
+    simulate(call, X).is_clean_unless(bug, "unordered-access", np.stack([2 * X] * 2))
+
+
+@both
+def test_members_of_a_union_share_memory(bug):
+    def kernel(x, out, union, loaded):
+        whole, (first, second) = union
+        fetch(x.at[0], first, loaded)
+        plgpu.copy_gmem_to_smem(x.at[1], second, loaded)  # !
+        out[...] = whole[pl.ds(256 * bug, 128)]  # !
+        plgpu.barrier_wait(loaded)
+
+    union = plgpu.RefUnion(smem(384), [smem(128), smem(128)])
+    simulate(launch(kernel, like(128), union, plgpu.Barrier()), ROWS).is_clean_unless(bug, "read-before-wait", ROWS[0])
+
+
+@pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))
+@pytest.mark.parametrize("specialised", [False, True])
+def test_pipelines_are_silent(specialised, semantics):
+    def kernel(x, out):
+        def body(_, source, target):
+            target[...] = source[...] * 2
+
+        spec = pl.BlockSpec((8, 128), lambda step: (step, 0))
+        common = {"grid": (5,), "in_specs": [spec], "out_specs": [spec], "max_concurrent_steps": 2}
+        own = {"num_compute_wgs": 1, "memory_registers": 40, "wg_axis": "thread"} if specialised else {}
+        (plgpu.emit_pipeline_warp_specialized if specialised else plgpu.emit_pipeline)(body, **common, **own)(x, out)
+
+    x, params = normal(36, 128), plgpu.CompilerParams(lowering_semantics=semantics)
+    call = launch(kernel, like(36, 128), compiler_params=params, **(TWO_THREADS if specialised else {}))
+    simulate(call, x).is_clean(2 * x)
