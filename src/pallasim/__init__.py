@@ -9,11 +9,28 @@ if TYPE_CHECKING:
     from pallasim.catalog import explain
     from pallasim.checking import check
     from pallasim.session import Run, simulate
+    from pallasim.stand_ins import register_inline_mgpu
 
-__all__ = ["Finding", "KernelError", "Location", "Run", "UsageError", "check", "explain", "simulate"]
+__all__ = [
+    "Finding",
+    "KernelError",
+    "Location",
+    "Run",
+    "UsageError",
+    "check",
+    "explain",
+    "register_inline_mgpu",
+    "simulate",
+]
 
 # Loaded on first use, so that importing the package costs nothing.
-_MODULE_OF = {"Run": "session", "simulate": "session", "explain": "catalog", "check": "checking"}
+_MODULE_OF = {
+    "Run": "session",
+    "simulate": "session",
+    "explain": "catalog",
+    "check": "checking",
+    "register_inline_mgpu": "stand_ins",
+}
 
 
 def __getattr__(name: str) -> Any:

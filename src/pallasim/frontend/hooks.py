@@ -15,6 +15,7 @@ from jax._src.pallas.pallas_call import pallas_call_p
 from pallasim.chips import Chip
 from pallasim.findings import Finding, Location, UsageError
 from pallasim.frontend import fallback, legality
+from pallasim.frontend.backward_lines import keep_backward_lines
 from pallasim.frontend.callback import lower_to_callback
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.dispatch import make_launches_synchronous
@@ -68,6 +69,7 @@ def intercept(simulator: Simulator | Surveyor) -> Iterator[None]:
     with Patches() as patches:
         if not _active:
             make_launches_synchronous(patches)
+            keep_backward_lines(patches)
             treat_pinned_buffers_as_arrays(patches)
             explain_refused_collectives(patches, lambda finding, error: _active[-1].refuse(None, finding, error))
             for primitive in _PRIMITIVES:

@@ -7,11 +7,8 @@ cores is the broken promise, and the rest is the kernel's own.
 
 from dataclasses import replace
 
-import numpy as np
-
-from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding
-from pallasim.launch.garbage_reruns import examine
+from pallasim.launch.garbage_reruns import differences, examine
 from pallasim.launch.runs import Outcome, Runner, outputs_of
 from pallasim.machine.garbage import Garbage
 from pallasim.machine.machine import Settings
@@ -28,14 +25,14 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
     apart = examine(runner, machine)
     if machine.stop or (lead and not apart.findings and not apart.left_unwritten):
         return apart
-    values_apart = [raw_bits(output).copy() for output in outputs_of(runner.devices)]
+    values_apart = [output.copy() for output in outputs_of(runner.devices)]
     settings = replace(settings, visible=settings.visible and not lead, garbage=Garbage())
     together = examine(runner, runner.run_with_rivals(settings))
     if not together.finished:
         return together
     known = {finding.identity for finding in together.findings}
     evidence = [finding for finding in apart.findings if finding.identity not in known]
-    same = all(map(np.array_equal, values_apart, map(raw_bits, outputs_of(runner.devices))))
+    same = not any(each.any() for each in map(differences, values_apart, outputs_of(runner.devices)))
     if (evidence or not same) and not any(finding.severity == "error" for finding in together.findings):
         together.findings.append(_broken_promise(runner, evidence))
     return together

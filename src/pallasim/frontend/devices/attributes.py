@@ -7,7 +7,7 @@ or under another chip is as good as a fresh one.
 
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from jax._src import mesh
@@ -17,6 +17,9 @@ from pallasim.chips import Chip
 from pallasim.frontend.devices.patches import Patches
 
 CUDA_VERSION = 13000
+_CUDA_LIBRARY = SimpleNamespace(
+    cuda_runtime_get_version=lambda: CUDA_VERSION, cuda_driver_get_version=lambda: CUDA_VERSION
+)
 
 
 def install(patches: Patches, chip: Chip) -> None:
@@ -49,6 +52,17 @@ def install(patches: Patches, chip: Chip) -> None:
     patches.set(xla_client.Device, "__repr__", lambda device: f"{label}(id={device.id})")
     patches.set(xla_client.Device, "__str__", lambda device: f"{chip.name}:{device.id}")
     patches.set(xla_client.Device, "memory_stats", lambda device: _memory_stats(chip, device))
+    if chip.platform == "gpu":
+        _replace_cuda_library(None, _CUDA_LIBRARY)
+        patches.callback(_replace_cuda_library, _CUDA_LIBRARY, None)
+
+
+def _replace_cuda_library(old: object, new: object) -> None:
+    """Kernels import `cuda_versions` by name, before a simulation or during one. JAX's back ends keep the truth."""
+    for name, module in list(sys.modules.items()):
+        asks = not name.startswith("jax._src.") or name in ("jax._src.lib", "jax._src.test_util")
+        if asks and getattr(module, "__dict__", {}).get("cuda_versions", False) is old:
+            module.cuda_versions = new  # type: ignore[attr-defined]
 
 
 def _facts(chip: Chip) -> dict[str, object]:
