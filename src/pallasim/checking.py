@@ -81,7 +81,7 @@ def judge(sightings: Sequence["Sighting"], settings: Settings) -> list[Verdict]:
     for each in sightings:
         findings = FindingSet(_findings_of(each))
         kept = [
-            finding for finding in findings if finding.code not in settings.ignore and not session._silenced(finding)
+            finding for finding in findings if finding.code not in settings.ignore and not session.silenced(finding)
         ]
         verdicts.append(Verdict(each.name, each.site, each.operands, each.chip.name, tuple(kept)))
     return verdicts
@@ -91,7 +91,7 @@ def _findings_of(sighting: "Sighting") -> list[Finding]:
     from pallasim.rules import bounds, check_kernel
 
     kernel, chip = sighting.kernel, sighting.chip
-    refused = [errors._identified(each.finding, each.error) for each in sighting.refusals]
+    refused = [errors.identified(each.finding, each.error) for each in sighting.refusals]
     if kernel is None:
         what = f"`{sighting.name}`, which the program traces but never lowers"
         return refused or [_unchecked(sighting.site, what, "lower it, as with `jax.jit(f).lower(...)`")]

@@ -44,9 +44,9 @@ def test_a_table_of_kernels_and_chips(check, monkeypatch):
     """
     done = check(program, "--device=tpu-v5e", "--device=v6e", "--github", arguments=["20"])
     header, first, second, *annotations = done.stdout.splitlines()
-    assert header.split() == ["kernel", "launched", "at", "tpu-v5e", "tpu-v6e"]
-    assert first.split() == ["double", "script.py:6", "1", "error", "ok"]
-    assert second.split() == ["refused", "script.py:6", "not", "used", "1", "error"]
+    assert header.split() == ["kernel", "source", "tpu-v5e", "tpu-v6e"]
+    assert first.split() == ["double", "script.py:7", "1", "error", "ok"]
+    assert second.split() == ["refused", "script.py:9", "not", "used", "1", "error"]
     assert annotations[1].startswith("::error file=script.py,line=10,title=pallasim%3A scalar-store-to-vmem::")
     assert "out[0, 0] = 1.0" in done.stderr
     assert done.returncode == 1

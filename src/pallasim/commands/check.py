@@ -65,7 +65,7 @@ def _print_report(visits: list["Visit"], annotations: bool) -> None:
         typer.echo(github.annotate_finding(finding))
     for remark, chips in verdicts.chips_of_remarks(visits).items():
         severity, message = "error" if remark.is_error else "warning", f"{remark.message} ({', '.join(chips)})"
-        place = f"{terminal._short_path(remark.site.file)}:{remark.site.line}: " if remark.site else ""
+        place = f"{terminal.short_path(remark.site.file)}:{remark.site.line}: " if remark.site else ""
         terminal.print_problem(place + message, severity)
         if annotations:
             typer.echo(github.annotate(severity, "pallasim", message, remark.site))

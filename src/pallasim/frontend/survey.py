@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core, source_info_util
+from jax._src import core
 from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
 
@@ -25,7 +25,7 @@ from pallasim.frontend.hooks import intercept
 from pallasim.frontend.launches import Launch, translate
 from pallasim.frontend.placeholders import lower_to_placeholders
 from pallasim.frontend.refusals import Refusal, every_refusal
-from pallasim.frontend.source_lines import site_of
+from pallasim.frontend.source_lines import definition_of
 from pallasim.frontend.translator import opened
 from pallasim.ir import Kernel
 
@@ -53,7 +53,6 @@ class _Traced:
     primitive: Any
     types: tuple[Any, ...]
     params: dict[str, Any]
-    traceback: Any
     mesh: Any
 
 
@@ -100,9 +99,7 @@ class Survey:
     def _note_trace(self, primitive: Any, evaluate: Callable[..., Any], /, *types: Any, **params: Any) -> Any:
         result = evaluate(*types, **params)
         if not self._looking:
-            traced = _Traced(
-                primitive, types, params, source_info_util.current().traceback, jax.sharding.get_abstract_mesh()
-            )
+            traced = _Traced(primitive, types, params, jax.sharding.get_abstract_mesh())
             # JAX rewrites a launch that takes refs before it lowers it.
             self._traced.setdefault(_identity(params)[: 1 if any(map(avals.is_ref, types)) else None], traced)
         return result
@@ -115,7 +112,7 @@ class Survey:
                     _lower_alone(traced)
                 except Exception:
                     name = traced.params.get("name") or _body(traced.params).debug_info.func_name
-                    site = site_of(traced.traceback) or Location("<unknown>", 0)
+                    site = definition_of(_body(traced.params)) or Location("<unknown>", 0)
                     self.sightings.append(Sighting(name, site, _spelled(traced.types), self.chip))
 
 
@@ -127,7 +124,7 @@ def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
     }
 
     def call(traced: dict[int, Any]) -> list[Any]:
-        results = function(*tree.unflatten([traced.get(at, leaf) for at, leaf in enumerate(leaves)]))
+        results = function(*jax.tree.unflatten(tree, [traced.get(at, leaf) for at, leaf in enumerate(leaves)]))
         return [result for result in jax.tree.leaves(results) if isinstance(result, jax.Array)]
 
     jax.jit(call, keep_unused=True).trace(arrays).lower(lowering_platforms=("cpu",))
@@ -135,9 +132,8 @@ def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
 
 def _lower_alone(traced: _Traced) -> None:
     def launch(*arrays: Any) -> Any:
-        with source_info_util.user_context(traced.traceback):
-            given = [jax.new_ref(x) if avals.is_ref(aval) else x for x, aval in zip(arrays, traced.types, strict=True)]
-            results = traced.primitive.bind(*given, **traced.params)
+        given = [jax.new_ref(x) if avals.is_ref(aval) else x for x, aval in zip(arrays, traced.types, strict=True)]
+        results = traced.primitive.bind(*given, **traced.params)
         return results, [ref[...] for ref, aval in zip(given, traced.types, strict=True) if avals.is_ref(aval)]
 
     shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.types]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src import ad_util, source_info_util
+from jax._src import ad_util
 from jax._src.pallas import core as pallas_core
 from jax._src.pallas import mpmd, pallas_call
 from jax.experimental import pallas
@@ -16,15 +16,15 @@ from pallasim.findings import Finding, Location
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.placeholders import filler
 from pallasim.frontend.refusals import Refusal
-from pallasim.frontend.source_lines import is_users, site_of
+from pallasim.frontend.source_lines import is_users
 
-# Takes the kernel's name, the launch's site, its arguments and what went wrong. False lets the error through.
+# Takes the kernel's name, where it is defined, its arguments and what went wrong. False lets the error through.
 Report = Callable[[str, Location, Any, Refusal], bool]
 
 
 def survive(patches: Patches, report: Report) -> None:
     def guard(launch: Any, body: Any, name: str | None, out_types: Any) -> Any:
-        guarded = partial(_guarded, report, launch, name or _name_of(body), out_types)
+        guarded = partial(_guarded, report, launch, body, name, out_types)
         return jax.jit(guarded, inline=True) if hasattr(launch, "lower") else guarded
 
     def guard_pipeline(make: Any, kernel: Any, out_shape: Any, **options: Any) -> Any:
@@ -43,18 +43,18 @@ def survive(patches: Patches, report: Report) -> None:
         patches.wrap(pallas, "core_map", guard_cores)
 
 
-def _guarded(report: Report, launch: Any, name: str, out_types: Any, *arguments: Any) -> Any:
+def _guarded(report: Report, launch: Any, body: Any, name: str | None, out_types: Any, *arguments: Any) -> Any:
     try:
         return launch(*arguments)
     except Exception as error:
-        site = site_of(source_info_util.current().traceback) or Location("<unknown>", 0)
-        if not report(name, site, arguments, Refusal(_finding(name, site, error), error)):
+        while isinstance(body, partial):
+            body = body.func
+        name = name or str(getattr(body, "__name__", "kernel"))
+        finding, code = _finding(name, error), getattr(body, "__code__", None)
+        own = code and is_users(code.co_filename) and Location(code.co_filename, code.co_firstlineno)
+        if not report(name, own or finding.locations[0], arguments, Refusal(finding, error)):
             raise
     return jax.tree.map(_stand_in, out_types)
-
-
-def _name_of(body: Any) -> str:
-    return _name_of(body.func) if isinstance(body, partial) else str(getattr(body, "__name__", "kernel"))
 
 
 def _stand_in(out_type: Any) -> Any:
@@ -65,8 +65,9 @@ def _stand_in(out_type: Any) -> Any:
     return jnp.full_like(zeros, filler(zeros.dtype))
 
 
-def _finding(name: str, site: Location, error: Exception) -> Finding:
-    for frame in traceback.extract_tb(error.__traceback__):
+def _finding(name: str, error: Exception) -> Finding:
+    site = Location("<unknown>", 0)
+    for frame in (*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)):
         if is_users(frame.filename) and frame.lineno:
             site = Location(
                 frame.filename, frame.lineno, "", frame.colno or 0, frame.end_lineno or 0, frame.end_colno or 0

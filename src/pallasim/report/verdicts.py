@@ -19,7 +19,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Row:
-    """One kernel, launched from one line with the same types. `findings` has the chips on which it was met."""
+    """One kernel, launched with the same types. `findings` has the chips on which it was met."""
 
     kernel: str
     site: Location
@@ -77,12 +77,12 @@ def table(visits: Sequence[Visit]) -> str:
     stopped = {visit.chip for visit in visits if visit.status}
     chips = list(dict.fromkeys([*(visit.chip for visit in visits), *(chip for row in rows for chip in row.findings)]))
     launches = Counter((row.kernel, row.site) for row in rows)
-    cells = [("kernel", "launched at", *chips)]
+    cells = [("kernel", "source", *chips)]
     for row in rows:
         name = f"{row.kernel}({', '.join(row.operands)})" if launches[row.kernel, row.site] > 1 else row.kernel
-        place = f"{terminal._short_path(row.site.file)}:{row.site.line}"
+        place = f"{terminal.short_path(row.site.file)}:{row.site.line}"
         cells.append((name, place, *(_cell(row.findings.get(chip), chip in stopped) for chip in chips)))
-    return "\n".join(line.plain for line in terminal._table(cells))
+    return "\n".join(line.plain for line in terminal.table_lines(cells))
 
 
 def _cell(findings: FindingSet | None, stopped: bool) -> str:
@@ -93,7 +93,7 @@ def _cell(findings: FindingSet | None, stopped: bool) -> str:
 
 def _tally(findings: Iterable[Finding]) -> str:
     severities = [finding.severity for finding in findings]
-    counts = [terminal._counted(severities.count(each), each) for each in ("error", "warning") if each in severities]
+    counts = [terminal.counted(severities.count(each), each) for each in ("error", "warning") if each in severities]
     return ", ".join(counts)
 
 
@@ -106,7 +106,7 @@ def chips_of_remarks(visits: Iterable[Visit]) -> dict[Remark, list[str]]:
 
 
 def summary(visits: Sequence[Visit], findings: Sequence[Finding]) -> str:
-    kernels = terminal._counted(len(rows_of(verdict for visit in visits for verdict in visit.verdicts)), "kernel")
+    kernels = terminal.counted(len(rows_of(verdict for visit in visits for verdict in visit.verdicts)), "kernel")
     chips = ", ".join(visit.chip for visit in visits)
     unfinished = "; the check is incomplete" if any(visit.status for visit in visits) else ""
     return f"pallasim: {kernels} checked, not run, for {chips}: {_tally(findings) or 'no findings'}{unfinished}"

@@ -29,7 +29,7 @@ class Multiples:
         self._known: dict[Value, Multiple] = {}
         for op in ops:
             if op.name == "for":
-                self._count(op.regions[0].arguments[0], *op.operands[:2], "unrolled" in op.attributes)
+                self._known[op.regions[0].arguments[0]] = self._of_counter(op)
             elif op.name == "grid":
                 for index, bound in zip(op.regions[0].arguments, op.operands, strict=False):
                     self._known[index] = _UNMODELLED if bound.constant == 1 else _ARBITRARY
@@ -41,11 +41,11 @@ class Multiples:
             return Multiple(abs(index.constant), dynamic=False)
         return self._known.get(index, _UNMODELLED)
 
-    def _count(self, counter: Value, lower: Value, upper: Value, unrolled: bool) -> None:
+    def _of_counter(self, loop: Op) -> Multiple:
+        lower, upper = loop.operands[:2]
         if lower.constant is not None and upper.constant is not None and upper.constant <= lower.constant + 1:
-            self._known[counter] = self[lower]
-        else:
-            self._known[counter] = Multiple(1, dynamic=not unrolled or self[lower].dynamic)
+            return self[lower]
+        return Multiple(1, dynamic=not loop.attributes.get("unrolled") or self[lower].dynamic)
 
     def _of_result(self, op: Op) -> Multiple:
         if op.name == "load":
