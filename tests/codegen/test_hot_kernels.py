@@ -15,6 +15,7 @@ from ir_programs import TIERS, Sketch, bits, run, tier
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
+from jax.experimental.pallas import tpu_sc as plsc
 from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
 
 import pallasim
@@ -91,6 +92,19 @@ def test_garbage_that_a_hot_loop_reads_last(last, compiled):
     assert compiled
 
 
+def test_a_while_loop_changes_tier_midway(compiled):
+    def kernel(x, out):
+        last = lax.while_loop(lambda s: s[0] * 2 < x[0], lambda s: (s[0] + 1, s[2], s[1] + s[0]), (0, 1, 2))
+        for k in range(8):
+            out[k] = last[k % 3]
+
+    with pallasim.simulate("tpu-v6e"):
+        out = np.asarray(on_scalars(kernel)(np.int32([4 * MILLION])))
+    steps = np.arange(2 * MILLION, dtype=np.int32)
+    assert out[:3].tolist() == [2 * MILLION, steps[::2].sum(dtype=np.int32) + 1, steps[1::2].sum(dtype=np.int32) + 2]
+    assert compiled
+
+
 def test_an_endless_native_loop_stops_at_the_time_limit(compiled):
     def kernel(x, out):
         out[0] = lax.while_loop(lambda i: i != x[0], lambda i: i + 2, 0)  # here
@@ -99,6 +113,51 @@ def test_an_endless_native_loop_stops_at_the_time_limit(compiled):
         on_scalars(kernel)(np.int32([1]))
     [finding] = caught.value.findings
     assert (finding.kind, finding.locations[0].line) == ("timeout", marked_line(kernel))
+    assert compiled
+
+
+@pytest.mark.parametrize("name", TIERS)
+def test_long_work_outside_any_loop_can_be_stopped(name):
+    sketch = Sketch()
+    out = sketch.ref((1024, 1024), INT32)
+    for _ in range(100):
+        sketch.store(out, sketch.arithmetic("add", sketch.load(out), 1))
+    buffer = Buffer("out", np.zeros((1024, 1024), np.int32), initialized=True)
+    with tier(name):
+        result = run(sketch.compile(), [buffer], lambda thread: setattr(thread.machine, "stop", "was interrupted"))
+    assert [finding.kind for finding in result.machine.findings] == ["timeout"]
+    assert buffer.array.max() < 50
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_a_hot_parallel_loop_that_scatters(repeats, compiled):
+    size = 1 << 15
+    order = np.random.default_rng(0).permutation(size).astype(np.int32)
+    order[-1] = order[0 if repeats else -1]
+
+    def kernel(order, out, positions, inverse):
+        pltpu.sync_copy(order, positions)
+
+        @plsc.parallel_loop(0, size, 16)
+        def _(i):
+            plsc.store_scatter(inverse, [positions[pl.ds(i, 16)]], i + jnp.arange(16))  # here
+
+        pltpu.sync_copy(inverse, out)
+
+    def invert():
+        with pallasim.simulate("tpu-7x"):
+            mesh = plsc.VectorSubcoreMesh(core_axis_name="c", subcore_axis_name="s", num_cores=1, num_subcores=1)
+            options = {"mesh": mesh, "compiler_params": pltpu.CompilerParams(needs_layout_passes=False)}
+            scratch = [pltpu.VMEM((size,), jnp.int32)] * 2
+            return np.asarray(pl.kernel(kernel, out_type=jax.typeof(order), scratch_types=scratch, **options)(order))
+
+    if repeats:
+        with pytest.raises(pallasim.KernelError) as caught:
+            invert()
+        finding = caught.value.findings[0]
+        assert (finding.code, finding.locations[0].line) == ("parallel-loop-dependence", marked_line(kernel))
+    else:
+        np.testing.assert_array_equal(invert(), np.argsort(order))
     assert compiled
 
 

@@ -10,6 +10,7 @@ from ir_programs import TIERS, Sketch, bits, run, tier, typed
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.ir import INDEX, PREDICATE, constant
+from pallasim.ir.independence import guard_iterations
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import READ, WRITE
@@ -149,6 +150,9 @@ class RandomProgram(Sketch):
         upper = self.random.choice([constant(5), self.arithmetic("and", self.pick(INDEX, 2), 7)])
         operands = [constant(1), upper, *(self.pick(type, 2) for type in types)]
         self.visible += self.emit("for", operands, types, [self.body(nesting, [INDEX, *types], types)])
+        if self.faulty and self.random.random() < 0.3:  # promises that the iterations are independent
+            loop = self.block.ops[-1]
+            self.block.ops[-1:-1] = guard_iterations(loop, loop.regions[0].arguments[0])
 
     def while_loop(self, nesting):
         types = [INDEX, self.any_type()]
@@ -209,11 +213,11 @@ def test_correct_programs(seed):
 
 
 def test_faulty_programs():
-    kinds, decisions = set(), 0
+    found, decisions = set(), 0
     for seed in range(60):
         python, native = (observe(name, seed, faulty=True) for name in TIERS)
         assert [key for key in python if python[key] != native[key]] == [], f"seed {seed}"
-        kinds |= {finding.kind for finding in python["findings"]}
+        found |= {name for finding in python["findings"] for name in (finding.kind, finding.code)}
         decisions += len(python["decisions"])
-    assert kinds == {"data-race", "out-of-bounds", "broken-contract"}
+    assert found >= {"data-race", "out-of-bounds", "broken-contract", "parallel-loop-dependence"}
     assert decisions

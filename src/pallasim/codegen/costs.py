@@ -36,6 +36,8 @@ def _saving(op: Op) -> float:
         return inside / len(op.regions) if op.name == "switch" else inside if count is None else inside * count
     if op.signature.effect == "view":
         return 100 if refs.has_form(op) else -ESCAPE
+    if op.name == "claim":
+        return 10_000
     values = [*op.operands, *op.results]
     elements = max(map(size, values), default=1)
     if op.name in ACCESSES:
@@ -67,7 +69,7 @@ def entering(values: Iterable[Value]) -> float:
 
 def compiling(ops: list[Op]) -> float:
     def of(op: Op) -> float:
-        scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results)) else 3
+        scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results) if value) else 3
         return scale * (500e3 if op.name in ACCESSES else 100e3)
 
     return 4e6 + sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
@@ -79,10 +81,22 @@ def work(block: Block) -> int:
     for op in block.ops:
         if op.name == "switch" or is_brief(op):
             total += max(map(work, op.regions)) * (trips(op) or 1)
-        elif not op.regions and op.signature.effect != "view":
-            depth = max(op.operands[0].type.shape, default=1) // 16 + 1 if op.name == "dot" else 1
-            total += 16 + depth * max(map(size, (*op.operands, *op.results)), default=1)
+        else:
+            total += 16 + elements_of(op)
     return total
+
+
+def elements_of(op: Op) -> int:
+    """What one operation handles by itself. A product counts sixteen terms as one element."""
+    if op.regions or op.signature.effect == "view":
+        return 0
+    depth = max(op.operands[0].type.shape, default=1) // 16 + 1 if op.name == "dot" else 1
+    return depth * max((size(value) for value in (*op.operands, *op.results) if value), default=1)
+
+
+def is_lengthy(op: Op) -> bool:
+    """Whether to look, before this operation, if the launch was stopped. Loops look anyway."""
+    return elements_of(op) > 1 << 17
 
 
 def is_brief(op: Op) -> bool:

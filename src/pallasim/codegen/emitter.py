@@ -100,6 +100,8 @@ class TieredEmitter(Emitter):
             elif op.name == "for":
                 self.counted_loop(op)
             elif not dataflow.is_folded(op):
+                if costs.is_lengthy(op):
+                    self._poll(op)
                 self.decide(op, self.program.decisions(op))
                 {"while": self.while_loop, "switch": self.switch}.get(op.name, self.op)(op)
 
@@ -145,8 +147,11 @@ class TieredEmitter(Emitter):
         else:
             super().op(op)
 
-    def loop_body(self, op: Op, body: Block, carried: list[Value]) -> None:
+    def _poll(self, op: Op) -> None:
         self.source.line(f"if machine.stop: machine.interrupt(thread, {self.source.object(op.site)})")
+
+    def loop_body(self, op: Op, body: Block, carried: list[Value]) -> None:
+        self._poll(op)
         self.block(body, carried)
 
     def _region_of(self, loop: Op) -> Region | None:

@@ -29,7 +29,7 @@ _LONG_LOOP = 1e6  # a loop inside a region is also one itself if a single pass c
 
 # Besides arithmetic: what native code either does itself or can leave to Python without the thread ever waiting.
 _CORE = frozenset("for while switch load store index mask_ref reshape_ref pad_ref transpose_ref bitcast_ref".split())  # noqa: SIM905
-_OF_TARGETS = frozenset(["multiple_of", "assert", "print", "store_add", "undefined"])
+_OF_TARGETS = frozenset(["multiple_of", "assert", "print", "store_add", "undefined", "claim"])
 
 
 class Region:
@@ -82,7 +82,8 @@ def can_run_natively(program: Analysis, op: Op) -> bool:
                 return False
         elif inner.name not in (_OF_TARGETS if inner.name in program.operations else _CORE):
             return False
-        if not all(map(_is_data, (*inner.operands, *inner.results))):
+        operands = filter(None, inner.operands[1:]) if inner.name == "claim" else inner.operands
+        if not all(map(_is_data, (*operands, *inner.results))):
             return False
     return True
 

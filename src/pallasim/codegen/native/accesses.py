@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from pallasim.codegen.native import arrays
-from pallasim.codegen.native.arrays import Array, Place, chunks
-from pallasim.codegen.native.assembly import Require
+from pallasim.codegen.native.arrays import Array, Index, Place, chunks
+from pallasim.codegen.native.assembly import Assembly, Require
 from pallasim.codegen.native.bindings import MARKED, MASK, RESTRICTED, STATE, TRACKED, Clearance
 from pallasim.codegen.native.frame import Frame, Slot
 from pallasim.codegen.native.lanes import BYTE, Lanes
-from pallasim.codegen.native.refs import Ref
+from pallasim.codegen.native.refs import Element, Ref
 from pallasim.dtypes import BOOL, unsigned
 
 
@@ -23,7 +23,7 @@ class Access:
         self.ref = ref
         self.slot = slot
         self.shape, self.dtype = slot.type.shape, slot.type.dtype
-        self.clearance = Clearance(frame.reserve(16) // 8, kind)
+        self.clearance = Clearance(frame.new_words(2), kind)
         self.in_python = lambda: in_python(self.clearance)
         ref.binding.clearances.append(self.clearance)
         last = ref.strided[1][-1] if ref.strided and self.shape and self.shape[-1] > 1 else self.dtype.itemsize
@@ -32,14 +32,14 @@ class Access:
     def load(self, holds: frozenset[Any]) -> Array:
         """The result is the buffer's own memory where it can be, and so `holds` it."""
         spare = self.frame.place(self.slot)
+        if not self.is_dense:
+            self.assembly.attempt(self._gather, self.in_python)
+            return self.frame.get(self.slot)
 
         def escape() -> list[Any]:
             self.in_python()
-            return [spare.address, *spare.strides] if self.is_dense else []
+            return [spare.address, *spare.strides]
 
-        if not self.is_dense:
-            self.assembly.attempt(self._gather, escape)
-            return self.frame.get(self.slot)
         address, *strides = self.assembly.attempt(lambda require: self._admit(require, self._require_written), escape)
         return Place(address, strides, self.dtype).array(self.shape, holds | {self.slot.offset})
 
@@ -47,7 +47,7 @@ class Access:
         spare = self.frame.place(self.slot)
         if not self.is_dense:
             self.frame.put(self.slot, value)
-            self.assembly.attempt(self._scatter, lambda: self.in_python() or [])
+            self.assembly.attempt(self._scatter, self.in_python)
             return
         unusual, address, *strides = self.assembly.attempt(
             lambda require: [0, *self._admit(require, self._mark_written)], lambda: [1, spare.address, *spare.strides]
@@ -64,17 +64,16 @@ class Access:
             require(inside)
             self._check(require, place, (), self._require_written)
 
-        def usual(require: Require) -> list[Any]:
+        def usual(require: Require) -> None:
             if not self.is_dense:
                 self._elements(partial(check, require=require))
                 self._elements(lambda place, _, spare: _increase(place.address, spare.load(self.dtype)))
-                return []
+                return
             address, *strides = self._admit(require, self._require_written)
             for index, width in chunks(self.assembly, self.shape):
                 _increase(Place(address, strides, self.dtype).of(index), terms.at(index, width))
-            return []
 
-        self.assembly.attempt(usual, lambda: self.in_python() or [])
+        self.assembly.attempt(usual, self.in_python)
 
     def _word(self, number: int) -> Lanes:
         return self.frame.word(self.ref.binding.word + number)
@@ -116,14 +115,14 @@ class Access:
             address.store(self.assembly.constant(1, BYTE).spread(width))
 
     def _elements(self, visit: Callable[[Place, Any, Lanes], None]) -> None:
-        """Visits the active elements one by one, with whether each is in range and its place in the slot."""
-        assert self.ref.element is not None
-        for index, _ in chunks(self.assembly, self.shape, 1):
-            element = self.ref.element(index)
-            with self.assembly.when(element.active):
-                visit(Place(element.address, (), self.dtype), element.inside, self.frame.place(self.slot).of(index))
+        """Visits each active element with whether it is in range, and its place in the slot."""
 
-    def _gather(self, require: Require) -> list[Any]:
+        def with_places(element: Element, index: Index) -> None:
+            visit(Place(element.address, (), self.dtype), element.inside, self.frame.place(self.slot).of(index))
+
+        visit_elements(self.assembly, self.ref, self.shape, with_places)
+
+    def _gather(self, require: Require) -> None:
         def fetch(place: Place, inside: Any, spare: Lanes) -> None:
             require(inside)
             self._check(require, place, (), self._require_written)
@@ -131,9 +130,8 @@ class Access:
 
         self.frame.put(self.slot, arrays.in_registers(self.assembly.constant(0, self.dtype)))
         self._elements(fetch)
-        return []
 
-    def _scatter(self, require: Require) -> list[Any]:
+    def _scatter(self, require: Require) -> None:
         def check(place: Place, inside: Any, spare: Lanes) -> None:
             require(inside)
             self._check(require, place, (), None)
@@ -145,8 +143,18 @@ class Access:
 
         self._elements(check)
         self._elements(put)
-        return []
 
 
 def _increase(address: Lanes, term: Lanes) -> None:
     address.store((address.load(term.dtype, term.width).widened() + term.widened()).narrowed(term.dtype))
+
+
+def visit_elements(
+    assembly: Assembly, ref: Ref, shape: tuple[int, ...], visit: Callable[[Element, Index], None]
+) -> None:
+    """Loops over those that are active, one by one."""
+    assert ref.element is not None
+    for index, _ in chunks(assembly, shape, 1):
+        element = ref.element(index)
+        with assembly.when(element.active):
+            visit(element, index)

@@ -1,7 +1,7 @@
 """The text of one LLVM function under construction."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -72,8 +72,8 @@ class Assembly:
         self.jump(after)
         self.start(after)
 
-    def attempt(self, usual: Callable[[Require], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]) -> list[Any]:
-        """The words that `usual` gives if all that it requires holds, and else those that `otherwise` gives."""
+    def attempt(self, usual: Callable[[Require], Any], otherwise: Callable[[], Any]) -> list[Any]:
+        """Any words that `usual` gives if all that it requires holds, and else those that `otherwise` gives."""
         unusual, after = self.label(), self.label()
         first = usual(lambda condition: self.require(condition, unusual)), self._label
         self.jump(after)
@@ -83,7 +83,7 @@ class Assembly:
         self.start(after)
         return [
             one if type(one) is type(other) is int and one == other else self._merge(one, first[1], other, second[1])
-            for one, other in zip(first[0], second[0], strict=True)
+            for one, other in zip(first[0] or (), second[0] or (), strict=True)
         ]
 
     def _merge(self, one: Any, one_label: str, other: Any, other_label: str) -> Lanes:

@@ -6,13 +6,13 @@ that shape. It does so only where the machine would record nothing and report no
 
 from ctypes import c_void_p
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from pallasim.codegen.native.numpy_loops import ARRAY_DATA
 from pallasim.ir import Type
-from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import WRITE
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import StridedView, View
@@ -55,11 +55,18 @@ class Clearance:
 
 
 @dataclass(eq=False)
+class Handle:
+    """An object of the target's, which native code only passes back to Python."""
+
+    value: Any = None
+
+
+@dataclass(eq=False)
 class Binding:
     word: int
     type: Type
     clearances: list[Clearance] = field(default_factory=list)
-    view: View | None = None
+    value: Any = None  # the view, while the region runs
     direct: bool = False  # whether native code may touch the view at all
 
     def __post_init__(self) -> None:
@@ -67,21 +74,32 @@ class Binding:
         # The stride of a last axis of one element means nothing.
         self._dense = self.type.shape[-1:] in ((), (1,))
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether an element's address tells its position in any row-major array of the buffer's shape."""
+        whole = self.value.buffer.array
+        return (
+            self.direct
+            and whole.flags.c_contiguous
+            and whole.flags.aligned
+            and whole.itemsize == self.type.dtype.itemsize
+        )
+
     def bind(self, words: memoryview, view: View) -> bool:
         array, buffer = view.array, view.buffer
-        self.view = view
+        self.value = view
         self.direct = (
             view.guard is buffer
             and not buffer.shared
             and array.shape == self.type.shape
-            and array.itemsize == self.type.dtype.itemsize
+            and array.dtype == self.type.dtype
             and (self._dense or array.strides[-1] == array.itemsize)
         )
         words[self.word + ARRAY] = id(array if self.direct else self._stand_in)
         if self.direct and buffer.idle:
             words[self.word + STATE] = 0
             return True
-        self.direct = self.direct and _is_plain(buffer)
+        self.direct = bool(buffer.missing or buffer.in_flight) and self.has_tables
         for clearance in self.clearances:
             words[clearance.word + 1], clearance.hopeless = 0, not self.direct
         self.refresh(words)
@@ -89,29 +107,24 @@ class Binding:
 
     def refresh(self, words: memoryview) -> None:
         """Call whenever Python may have written the buffer."""
-        assert self.view is not None
-        buffer = self.view.buffer
+        buffer = self.value.buffer
         state = RESTRICTED if buffer.in_flight or not self.direct else 0
         if buffer.missing and self.direct:
             state |= TRACKED
-            words[self.word + MASK] = _address(buffer.written_mask()) - _address(buffer.array) // buffer.array.itemsize
+            words[self.word + MASK] = (
+                address_of(buffer.written_mask()) - address_of(buffer.array) // buffer.array.itemsize
+            )
         words[self.word + STATE] = state
 
     def settle(self, words: memoryview) -> None:
         """Call before Python looks at the buffer."""
         if marked := words[self.word + MARKED]:
-            assert self.view is not None
-            buffer, words[self.word + MARKED] = self.view.buffer, 0
+            buffer, words[self.word + MARKED] = self.value.buffer, 0
             buffer.missing -= marked
             if not buffer.missing:
                 buffer.written = None
                 buffer.refresh()
 
 
-def _is_plain(buffer: Buffer) -> bool:
-    """Whether unwritten elements or copies in flight are why it is not idle, and its mask is laid out like it."""
-    return bool(buffer.missing or buffer.in_flight) and buffer.array.flags.carray
-
-
-def _address(array: np.ndarray) -> int:
+def address_of(array: np.ndarray) -> int:
     return c_void_p.from_address(id(array) + ARRAY_DATA).value or 0

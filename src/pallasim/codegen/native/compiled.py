@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from pallasim.codegen.native import jit
-from pallasim.codegen.native.bindings import Binding
+from pallasim.codegen.native.bindings import Binding, Handle
+from pallasim.codegen.native.context import Context, Source
 from pallasim.codegen.native.frame import ALIGNMENT, FUEL, RECORDING, RESUME, Slot
-from pallasim.codegen.native.lowering import FULL_TANK, Lowering
+from pallasim.codegen.native.lowering import FULL_TANK, lower
 from pallasim.codegen.regions import Region
 from pallasim.codegen.source import is_python_scalar
 from pallasim.machine.threads import Thread
@@ -20,33 +21,36 @@ from pallasim.machine.threads import Thread
 
 class CompiledRegion:
     def __init__(self, region: Region) -> None:
-        lowering = Lowering(region, ctypes.cast(_call_back, ctypes.c_void_p).value or 0, id(self))
+        context = Context(region, ctypes.cast(_call_back, ctypes.c_void_p).value or 0, id(self))
+        outputs = lower(context, region)
         resources = ExitStack()
         weakref.finalize(self, resources.close).atexit = False
-        self._function = jit.compile_function(lowering.assembly, resources)
-        self._escapes = lowering.escapes
+        self._function = jit.compile_function(context.assembly, resources)
+        self._escapes = context.escapes
         self._tolerates_escapes = region.tolerates_escapes
 
-        memory = np.zeros(lowering.frame.size + ALIGNMENT, np.uint8)
-        self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: lowering.frame.size]
+        memory = np.zeros(context.frame.size + ALIGNMENT, np.uint8)
+        self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: context.frame.size]
         self._address = self._memory.ctypes.data
         self._words = memoryview(self._memory).cast("q")
         self._words[FUEL] = FULL_TANK
-        for slot, constant in lowering.frame.constants.items():
+        for slot, constant in context.frame.constants.items():
             slot.within(self._memory)[...] = constant
-        inputs = list(enumerate(lowering.inputs))
+        inputs = list(enumerate(context.inputs.values()))
         self._refs = [(position, each) for position, each in inputs if isinstance(each, Binding)]
+        self._handles = [(position, each) for position, each in inputs if isinstance(each, Handle)]
+        self._claims = context.claims
         self._arrays = [(position, each.within(self._memory)) for position, each in inputs if isinstance(each, Slot)]
-        self._outputs = [self._reader(slot) for slot in lowering.outputs]
+        self._outputs = [self._reader(slot) for slot in outputs]
         self._prepared: dict[int, tuple[Callable[..., Any], list[Callable[[], Any]], list[np.ndarray]]] = {}
         self._in_use = threading.Lock()  # there is one frame
         self._thread: Any = None
         self._error: BaseException | None = None
 
-    def _reader(self, source: Slot | Binding) -> Callable[[], Any]:
+    def _reader(self, source: Source) -> Callable[[], Any]:
         """A function that gives the value as the Python tier keeps it."""
-        if isinstance(source, Binding):
-            return lambda: source.view
+        if not isinstance(source, Slot):
+            return lambda: source.value
         array = source.within(self._memory)
         return array.item if is_python_scalar(source.type) else array.copy if array.ndim else lambda: array[()]
 
@@ -61,6 +65,8 @@ class CompiledRegion:
                     return None
             for position, array in self._arrays:
                 array[...] = inputs[position]
+            if self._handles:
+                self._prepare_claims(inputs)
             self._thread = thread
             words[RESUME], words[RECORDING] = 1, bool(thread.machine.garbage.reads)
             self._function(self._address)
@@ -71,9 +77,19 @@ class CompiledRegion:
         finally:
             for _, binding in self._refs:
                 binding.settle(words)
-                binding.view = None
+                binding.value = None
+            for _, handle in self._handles:
+                handle.value = None
             self._thread = self._error = None
             self._in_use.release()
+
+    def _prepare_claims(self, inputs: Sequence[Any]) -> None:
+        for position, handle in self._handles:
+            handle.value = inputs[position]
+        for claim in self._claims:
+            claim.create_table()
+        for claim in self._claims:
+            claim.prepare(self._words)
 
     def serve(self, number: int) -> None:
         """An exception cannot pass through native code, which returns instead; `run` then raises it."""
@@ -81,9 +97,9 @@ class CompiledRegion:
         try:
             if number not in self._prepared:
                 outputs = [slot.within(self._memory) for slot in escape.outputs]
-                self._prepared[number] = escape.function(), [*map(self._reader, escape.inputs)], outputs
+                self._prepared[number] = escape.compile(), [*map(self._reader, escape.inputs)], outputs
             function, inputs, outputs = self._prepared[number]
-            refs = self._refs if escape.inputs and type(escape.inputs[0]) is Binding else ()
+            refs = self._refs if escape.takes_refs else ()
             for _, binding in refs:
                 binding.settle(words)
             results = function(thread, *[read() for read in inputs])

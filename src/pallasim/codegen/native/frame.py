@@ -52,6 +52,10 @@ class Frame:
         self.size += -(-size // ALIGNMENT) * ALIGNMENT
         return offset
 
+    def new_words(self, count: int) -> int:
+        """The number of the first."""
+        return self.reserve(8 * count) // 8
+
     def word(self, number: int) -> Lanes:
         """The word's address."""
         return self.assembly.frame + 8 * number

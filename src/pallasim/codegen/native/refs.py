@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ class Ref:
     element: Callable[[Index], Element] | None  # None if only Python can work it out
     strided: tuple[Element, Sequence[Any]] | None = None  # the first element and the strides, if that says all
     steps: tuple[Op, ...] = ()  # from the ref that the region was given
-    positions: dict[Value, Any] | None = None  # the operands of those
+    positions: dict[Value, Array] = field(default_factory=dict)  # the operands of those
     holds: frozenset[Any] = frozenset()
 
 
@@ -60,7 +60,7 @@ def derive(op: Op, ref: Ref, operands: dict[Value, Array]) -> Ref:
     if ref.element is not None and has_form(op):
         element, strided = {"index": _index, "mask_ref": _mask, "transpose_ref": _transpose}[op.name](op, ref, operands)
     holds = ref.holds.union(*(each.holds for each in operands.values()))
-    return Ref(ref.binding, element, strided, (*ref.steps, op), (ref.positions or {}) | operands, holds)
+    return Ref(ref.binding, element, strided, (*ref.steps, op), ref.positions | operands, holds)
 
 
 def both(first: Any, second: Any) -> Any:

@@ -18,6 +18,7 @@ class Claims:
 
     Iterations run in order, so an element that any earlier iteration has touched was first touched by an earlier one.
     A table holds `iteration * len(lines) + number`, less a constant that makes it negative, or zero for nobody.
+    Native code (codegen/native/claims.py) keeps the same tables, and calls `claim` when iterations meet.
     """
 
     _ORIGIN = 1 << 62
@@ -28,11 +29,25 @@ class Claims:
         self._tables: dict[Buffer, dict[str, np.ndarray]] = {}
         self._reported: set[int] = set()
 
+    def start(self, iteration: int) -> int:
+        """Entries below this are from earlier iterations."""
+        return iteration * len(self._lines) - self._ORIGIN
+
+    def table(self, buffer: Buffer, kind: str) -> np.ndarray:
+        tables = self._tables.setdefault(buffer, {})
+        if kind not in tables:
+            tables[kind] = np.zeros(buffer.array.shape, np.int64)
+        return tables[kind]
+
+    def rivals(self, buffer: Buffer, kind: str) -> dict[str, np.ndarray]:
+        """The tables of the accesses that one of `kind` must not meet."""
+        tables = self._tables.get(buffer, {})
+        return {other: tables[other] for other in sorted(tables) if other != kind or kind == WRITE}
+
     def claim(self, core: Core, iteration: int, index: int, view: View, value: Any, kind: str, number: int) -> None:
-        tables = self._tables.setdefault(view.buffer, {})
-        start = iteration * len(self._lines) - self._ORIGIN
-        for other, table in tables.items():
-            if (other != kind or kind == WRITE) and number not in self._reported:
+        start = self.start(iteration)
+        for other, table in self.rivals(view.buffer, kind).items():
+            if number not in self._reported:
                 first = _first(view, table)
                 if first < start and other == kind and value is not None:
                     # Iterations may leave the same bytes in one place, as when they set a flag.
@@ -41,9 +56,7 @@ class Claims:
                 if first < start:
                     self._reported.add(number)
                     core.machine.report(self._dependence(index, view, kind, number, other, first, iteration), core)
-        if kind not in tables:
-            tables[kind] = np.zeros(view.buffer.array.shape, np.int64)
-        table, where = view.locate(tables[kind])
+        table, where = view.locate(self.table(view.buffer, kind))
         table[where] = np.minimum(table[where], start + number)
 
     def _dependence(
