@@ -31,7 +31,8 @@ def typed(**axes):
     return jax.ShapeDtypeStruct((8, 128), np.float32, manual_axis_type=ManualAxisType(**axes))
 
 
-@pytest.mark.parametrize("form", ["logical", "tuple", "dictionary", "joint"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # JAX 0.12 is retiring logical ids
+@pytest.mark.parametrize("form", ["logical", "tuple", "dictionary", "joint", "wrapped"])
 def test_every_form_of_device_id(form):
     def kernel(x, out, sent, received):
         a, b, c = map(lax.axis_index, "abc")
@@ -40,10 +41,10 @@ def test_every_form_of_device_id(form):
             "tuple": (a, 1 - b, c),
             "dictionary": {"b": 1 - b},
             "joint": {("b", "a"): 2 * (1 - b) + a},
+            "wrapped": {("b", "a"): 2 * b + a - 2},
         }[form]
-        # Since 0.12, JAX takes a plain index as logical.
-        older = form == "logical" and jax.__version_info__ < (0, 12)
-        pltpu.async_remote_copy(x, out, sent, received, device, *[pl.DeviceIdType.LOGICAL] if older else []).wait()
+        kind = [pl.DeviceIdType.LOGICAL] if form == "logical" else []
+        pltpu.async_remote_copy(x, out, sent, received, device, *kind).wait()
 
     x = normal(64, 128)
     expected = x.reshape(2, 2, 16, 128)[:, ::-1].reshape(x.shape)

@@ -24,7 +24,6 @@ class TpuTranslator(Translator):
         """`meshes` has the mesh of each kind of core in the launch. Its programs share `fixed`."""
         super().__init__(*arguments)
         self.meshes = meshes
-        self.named_sizes: dict[Any, Value] = {}
         self._fixed = fixed
 
     def allocation(self, name: str, aval: Any, default_space: str | None = None) -> Allocation:
@@ -89,17 +88,21 @@ class TpuTranslator(Translator):
         return self.value("peer", operands, HandleType("core"), kind=kind, logical=logical)
 
     def _by_axis(self, device: dict[Any, Any]) -> dict[Any, Value]:
-        """A key can be a tuple of axes, whose index counts through all of them."""
+        """A key can be a tuple of axes, whose index counts through all of them and wraps as in JAX's lowering."""
         sizes = dict(zip(self.mesh.names, self.mesh.shape, strict=True))
         given = {}
         for key, index in device.items():
-            names = key if isinstance(key, tuple) else (key,)
-            for position, name in enumerate(names):
-                given[name] = as_value(index)
-                if inner := names[position + 1 :]:
-                    given[name] = self.arithmetic("div", given[name], math.prod(sizes[each] for each in inner))
-                if position:
-                    given[name] = self.arithmetic("rem", given[name], sizes[name])
+            if not isinstance(key, tuple) or key[0] not in sizes:
+                given[key] = as_value(index)
+                continue
+            for position, name in enumerate(key):
+                inner, size = math.prod(sizes[each] for each in key[position + 1 :]), sizes[name]
+                if inner.bit_count() == 1:
+                    part = self.arithmetic("shift_right_arithmetic", as_value(index), inner.bit_length() - 1)
+                else:
+                    part = self.arithmetic("div", as_value(index), inner)
+                wraps = size.bit_count() == 1
+                given[name] = self.arithmetic("and", part, size - 1) if wraps else self.arithmetic("rem", part, size)
         return given
 
 

@@ -1,8 +1,10 @@
 """The launches of one `simulate` block, and their findings."""
 
+import gc
 import threading
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -25,6 +27,17 @@ from pallasim.targets import target_named
 from pallasim.targets.target import Leftover, Operands
 
 _BLAS = ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """A launch makes many objects that stay, and each full collection that they set off walks all of JAX's too."""
+    first, *rest = gc.get_threshold()
+    gc.set_threshold(first and max(first, 20_000), *rest)
+    try:
+        yield
+    finally:
+        gc.set_threshold(first, *rest)
 
 
 def _raise_plainly(findings: list[Finding], error: Exception) -> NoReturn:
@@ -97,7 +110,7 @@ class Simulation:
         self._watchdog.start(self.options.timeout)
         try:
             # Blocks are too small for BLAS's threads, which spin and cost tenfold on a busy machine.
-            with _BLAS.limit(limits=1):
+            with _BLAS.limit(limits=1), _collecting_rarely():
                 outcome = self._try_schedules(runner)
         except Exception as error:
             for output in outputs_of(devices):

@@ -55,6 +55,8 @@ def seal_outputs(machine: Machine, kernel: Kernel, buffers: dict[Allocation, Buf
         if (buffer := buffers.get(output)) and buffer.missing:
             machine.left_unwritten = True
             buffer.fill_unwritten(buffer.view(), machine.garbage.value(None, buffer.array.dtype))
+    for buffer in buffers.values():  # cycles would keep these large tables until a full collection
+        buffer.shadow = buffer.written = None
 
 
 def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int, ...]) -> Any:
