@@ -100,7 +100,7 @@ def test_only_the_most_specific_entry_is_given(text, code):
         ("logical shape bigger than content shape", "interpreter-logical-shape"),
         ("indexing barrier not supported in interpret mode", "interpreter-barrier-indexing"),
         ("read-befor-wait", "read-before-wait"),
-        ("NotImplementedError: Only copies transferring a number of bytes divis", "gpu-copy-size"),
+        ("NotImplementedError: Only copies transferring a number of bytes divisible by the warp", "gpu-copy-size"),
     ],
 )
 def test_a_half_remembered_phrase_finds_its_entry(phrase, code):

@@ -88,7 +88,7 @@ def test_starts_without_the_heavy_libraries():
     assert result.stdout == pallasim("explain", "--json", MESSAGE).stdout
     imported = re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE)
     assert "pallasim" in imported
-    assert not {"jax", "numpy", "rich", "jinja2", "re2"} & set(imported)
+    assert not {"jax", "numpy", "rich", "jinja2", "re2", "typer"} & set(imported)
 
 
 def test_json_is_a_list_of_whole_records():

@@ -28,7 +28,9 @@ def _unverified(record: ForeignRecord) -> dict[str, Any]:
 
 
 def _ours(entry: Entry) -> dict[str, Any]:
-    regexes = [pattern.regex for pattern in entry.patterns] or [rf"(?:error|warning)\[{entry.code}\]: (.+)"]
+    regexes = [pattern.regex for pattern in entry.patterns]
+    if entry.raised_by == "pallasim" or entry.predicted:
+        regexes.append(rf"(?:error|warning)\[{entry.code}\]: (.+)")
     checker = "simulate" if entry.raised_by == "pallasim" else "check"
     found_here = entry.raised_by in ("pallasim", "tracing", "lowering") or entry.predicted
     return {
