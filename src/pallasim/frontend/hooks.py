@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import jax
-from jax._src import sharding_impls
+from jax._src import sharding_impls, source_info_util
 from jax._src.pallas.mosaic.error_handling import MosaicError
 from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
@@ -107,7 +107,11 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
     jaxpr = params.get("jaxpr") or params["jaxprs"][0]
     # JAX drops the caller's frames when the launch is itself the jitted function.
     traced = (site_of(eqn.source_info.traceback) for eqn in jaxpr.eqns)
-    site = site_of(ctx.traceback) or definition_of(jaxpr) or next(filter(None, traced), Location("<unknown>", 0))
+    site = (
+        site_of(ctx.traceback or source_info_util.current().traceback)
+        or definition_of(jaxpr)
+        or next(filter(None, traced), Location("<unknown>", 0))
+    )
     return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 

@@ -8,6 +8,7 @@ from pallasim.ir.types import ArrayType
 
 def simplify(body: Block) -> None:
     _postpone_broadcasts(body)
+    _reuse_views(body, {}, {})
     _remove_unused(body, set())
 
 
@@ -38,6 +39,18 @@ def _postpone_broadcasts(block: Block) -> None:
                 op.name, op.operands, op.attributes = "broadcast", [small.result], {}
         ops.append(op)
     block.ops = ops
+
+
+def _reuse_views(block: Block, known: dict[object, Value], same: dict[Value, Value]) -> None:
+    """A copy's start and its waits each index the same refs, and making a view costs as much as a small copy."""
+    for op in block.ops:
+        if op.name in ("dma_start", "dma_wait"):
+            op.operands = [same.get(operand, operand) for operand in op.operands]
+        elif op.name == "index" and not any(each.type.shape for each in op.operands[1:]):
+            operands = (each if each.constant is None else each.constant for each in op.operands)
+            same[op.result] = known.setdefault((repr(op.attributes), *operands), op.result)
+        for region in op.regions:
+            _reuse_views(region, dict(known), same)
 
 
 def _remove_unused(block: Block, used: set[Value]) -> None:

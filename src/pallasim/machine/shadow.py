@@ -8,6 +8,9 @@ after those too.
 The latest few accesses stay in a list, where NumPy tests their views for overlap. Older ones move to a table that
 gives each element the number of its history. A history is dropped when no element has it, so memory follows the
 live hazards and not the length of the run.
+
+Threads mostly share a buffer by rows, as in `out.at[i]`. The very latest accesses, while each keeps to one row, are
+filed by that row, and need neither test nor table against those of other rows.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 READ, WRITE, ATOMIC = "reads", "writes", "updates"
 IN_FLIGHT = 1 << 62  # an epoch that no clock reaches
 _RECENT = 8
+_RECENT_IN_ROW = 4
 
 
 class Access:
@@ -99,16 +103,22 @@ class _History:
 
 
 class Shadow:
-    __slots__ = ("_counts", "_histories", "_spare_numbers", "_table", "recent")
+    __slots__ = ("_counts", "_histories", "_rows", "_spare_numbers", "_table", "recent")
 
     def __init__(self) -> None:
         self.recent: list[Access] = []
+        self._rows: dict[int, list[Access]] = {}  # later than all the others
         self._table: np.ndarray | None = None
 
     def conflicts(self, view: View, kind: str, clock: Clock) -> list[Access]:
         """The recorded accesses that an access of `kind`, made with the knowledge `clock`, races with."""
-        found = []
-        for other in self.recent:
+        found, latest = [], self.recent
+        if self._rows:
+            if (row := _row_of(view)) is None:
+                self._unfile_rows()
+            elif row in self._rows:
+                latest = latest + self._rows[row]
+        for other in latest:
             if (kind is WRITE or other.kind is not kind) and not other.precedes(clock):
                 if view.array is None:
                     self._spill()
@@ -129,6 +139,14 @@ class Shadow:
 
     def record(self, access: Access) -> None:
         recent, view = self.recent, access.view
+        if view.buffer.shared and self._table is None and (row := _row_of(view)) is not None:
+            filed = self._rows.setdefault(row, [])
+            if filed and _repeats(access, filed[-1]):
+                filed.pop()
+            if len(filed) < _RECENT_IN_ROW:
+                return filed.append(access)
+        if self._rows:
+            self._unfile_rows()
         if view.parent is None and access.kind is WRITE and not view.buffer.in_flight:
             recent.clear()
             self._table = None
@@ -140,9 +158,18 @@ class Shadow:
 
     def accesses(self) -> Iterator[Access]:
         yield from self.recent
+        for filed in self._rows.values():
+            yield from filed
         if self._table is not None:
             for history in self._histories.values():
                 yield from filter(None, [history.write, *history.since()])
+
+    def _unfile_rows(self) -> None:
+        for filed in self._rows.values():
+            self.recent += filed
+        self._rows.clear()
+        if len(self.recent) > _RECENT:
+            self._spill()
 
     def _spill(self) -> None:
         for access in self.recent:
@@ -178,6 +205,14 @@ class Shadow:
         number = self._spare_numbers.pop() if self._spare_numbers else len(self._histories)
         self._histories[number], self._counts[number] = history, 0
         return number
+
+
+def _row_of(view: View) -> int | None:
+    """The index along the buffer's first axis, if one step of indexing has fixed it."""
+    step = view.step
+    if type(step) is tuple and type(step[0]) is int and view.parent.parent is None and view.array is not None:
+        return step[0]
+    return None
 
 
 def _runs(region: np.ndarray) -> tuple[list[int], list[int]]:
