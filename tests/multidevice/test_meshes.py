@@ -62,9 +62,10 @@ def test_copy_to_another_core_of_another_device(device):
 
         if device == "tpu-7x":
             mesh = plsc.ScalarSubcoreMesh(axis_name="core", num_cores=2)
+        elif jax.__version_info__ >= (0, 11):
+            mesh = pltpu.TensorCoreMesh(axis_name="core")
         else:
-            mesh = pltpu.TensorCoreMesh(axis_name="core") if jax.__version_info__ >= (0, 11) else None
-            mesh = mesh or pltpu.create_tensorcore_mesh("core")
+            mesh = pltpu.create_tensorcore_mesh("core")
         return pl.kernel(kernel, out_type=jax.typeof(x), mesh=mesh, scratch_types=[DMA, DMA])(x)
 
     x = normal(8, 8, 128)

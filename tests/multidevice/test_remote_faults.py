@@ -165,6 +165,15 @@ def test_a_scoped_semaphore_can_be_signalled_for_its_next_lifetime(seed):
     simulate(on_mesh(call(kernel)), X, seed=seed).is_clean(X)
 
 
+@seeds
+def test_an_input_block_can_receive_a_copy(seed):
+    def kernel(x, spare, out, sent, received):
+        pltpu.async_remote_copy(x, spare, sent, received, neighbour(1)).wait()
+        out[...] = spare[...]
+
+    simulate(on_mesh(call(kernel, DMA, DMA)), X, 2 * X, seed=seed).is_clean(SHIFTED)
+
+
 @both
 def test_device_outside_the_mesh(bug):
     def kernel(x, out, sent, received):

@@ -93,7 +93,7 @@ def proved(program, seed, wide):
 
 @pytest.mark.parametrize("wide", [False, True], ids=["dictionaries", "arrays"])
 def test_waits_prove_what_every_arrival_order_shows(wide):
-    rng, waits, exact = random.Random(4), 0, 0
+    rng, waits = random.Random(4), 0
     for _ in range(400):
         program = random_program(rng)
         first, *others = (proved(program, seed, wide) for seed in range(3))
@@ -102,7 +102,6 @@ def test_waits_prove_what_every_arrival_order_shows(wide):
             senders = [number for number in range(len(program)) if number != waiter]
             truth = [sum(step[0] != number for step in program[number][: state[number]]) for number in senders]
             claim = [first[waiter, position][number] for number in senders]
-            assert all(claimed <= true for claimed, true in zip(claim, truth, strict=True)), program
-            waits, exact = waits + 1, exact + (claim == truth)
-    # What is lost needs a case split over several waits, which is NP-hard in general (Netzer and Miller, 1990).
-    assert exact >= 0.99 * waits > 500
+            assert claim == truth, program
+            waits += 1
+    assert waits > 500

@@ -30,20 +30,35 @@ def _dma_start(
     peer: Core | None,
     add: bool = False,
 ) -> None:
-    arrived = element(core, site, on_peer(semaphore, peer))
-    sent = None if source_semaphore is None else element(core, site, source_semaphore)
     size = target.byte_count
     if size != source.byte_count or source.dtype != target.dtype:
         _mismatch(core, site, source, target)
-    read = write = None
-    if size:
-        read, write = access.copy(core, site, source, on_peer(target, peer), sent or arrived, arrived, add=add)
-    elif bounds.has_negative_size(source) or bounds.has_negative_size(target):
-        core.machine.report(_negative_size(site, source, target), core)
+    if not size:
+        if bounds.has_negative_size(source) or bounds.has_negative_size(target):
+            core.machine.report(_negative_size(site, source, target), core)
+        for view, holder in ((source_semaphore, None), (semaphore, peer)):
+            if view is not None and not _counts_bytes(view):
+                element(core, site, on_peer(view, holder)).signal(core, site, 1, ())
+        return
+    if peer is not None and target.buffer.key in core.device.sharing.remote_inputs:
+        _let_fetch_inputs(core, peer)
+    arrived = element(core, site, on_peer(semaphore, peer))
+    sent = None if source_semaphore is None else element(core, site, source_semaphore)
+    read, write = access.copy(core, site, source, on_peer(target, peer), sent or arrived, arrived, add=add)
     if sent is not None:
-        sent.signal(core, site, size if sent.counts_bytes else 1, (read,) if read else ())
-    accesses = () if not size else (read, write) if sent is None else (write,)
-    arrived.signal(core, site, size if arrived.counts_bytes else 1, accesses)
+        sent.signal(core, site, size if sent.counts_bytes else 1, (read,))
+    arrived.signal(core, site, size if arrived.counts_bytes else 1, (read, write) if sent is None else (write,))
+
+
+def _counts_bytes(semaphore: View) -> bool:
+    """An empty copy does not touch a semaphore that does, whose index may then be out of range."""
+    return all(each.counts_bytes for each in semaphore.buffer.array.flat[:1])
+
+
+def _let_fetch_inputs(core: Core, peer: Core) -> None:
+    """A core's first input blocks are in place before it enters the kernel, so they must not overwrite this copy."""
+    while (coroutine := peer.coroutine) is not None and not coroutine and not coroutine.dead:
+        core.machine.scheduler.pause(core)
 
 
 def _mismatch(core: Core, site: Location, source: View, target: View) -> None:
@@ -73,8 +88,9 @@ def _negative_size(site: Location, source: View, target: View) -> Finding:
 
 
 def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
-    awaited = element(core, site, semaphore)
-    awaited.wait(core, site, ref.byte_count if awaited.counts_bytes else 1)
+    if (size := ref.byte_count) or not _counts_bytes(semaphore):
+        awaited = element(core, site, semaphore)
+        awaited.wait(core, site, size if awaited.counts_bytes else 1)
 
 
 def _signal(core: Core, site: Location, semaphore: View, amount: int, peer: Core | None) -> None:

@@ -17,6 +17,9 @@ class Sharing:
             if op.name in ("dma_start", "semaphore_signal") and op.named("peer")
             for root in op.named("semaphore")[0].roots
         )
+        self.remote_inputs = self.remote & {
+            op.attributes["allocation"] for op in kernel.walk() if op.name == "input_window"
+        }
         self.reusers = _reusers(kernel, self.remote) if self.remote else {}
         barriers = [op.attributes["allocation"] for op in kernel.walk() if op.name == "barrier_semaphore"]
         self.barrier: Allocation | None = barriers[0] if barriers else None
