@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pallasim import errors, session
@@ -111,11 +112,7 @@ def _line(finding: Finding) -> tuple[str, int]:
 
 
 def _unchecked(site: Location, what: str, help: str) -> Finding:
-    return Finding(
-        kind="unsupported",
-        code="unsupported",
-        message=f"pallasim cannot model {what}",
-        locations=(site.labelled("its rules were not applied here"),),
-        help=help or "this is a gap in pallasim and not a fault of the kernel; test this kernel on the chip",
-        severity="warning",
-    )
+    from pallasim.machine.machine import unsupported
+
+    locations = (site.labelled("its rules were not applied here"),)
+    return replace(unsupported(site, what, help), locations=locations, severity="warning")

@@ -171,6 +171,14 @@ def test_the_function_sees_each_chip():
     assert [finding.notes[-1] for finding in check(function, BLOCK, device=["tpu-v6e", "tpu-7x"])] == ["on tpu-7x"]
 
 
+def test_what_cannot_be_modelled_is_a_warning(monkeypatch):
+    from pallasim.frontend.translator import RULES
+
+    monkeypatch.setitem(RULES, "mul", lambda *_: 1 / 0)
+    [finding] = check(lambda x: launch(double, x), BLOCK)
+    assert (finding.kind, finding.severity) == ("unsupported", "warning")
+
+
 def test_ignoring():
     def excused(x, out):
         out[0, 0] = 1.0  # pallasim: ignore[scalar-store-to-vmem]

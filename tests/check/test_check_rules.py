@@ -173,6 +173,7 @@ def test_matmul_operands(device, dtype, legal):
         (I32, lambda s, v: v + s * s, True),
         (I16, lambda s, v: v + jnp.full_like(v, s) * jnp.full_like(v, s), True),
         (I16, lambda s, v: v + (s.astype(I32) * 3).astype(I16), True),
+        (I16, lambda s, v: v & (jnp.left_shift(I16(1), I16(4)) - 1), True),
         (I8, lambda s, v: v + v, False),
         (I8, lambda s, v: v & v, True),
     ],
@@ -269,3 +270,19 @@ def test_an_index_map_that_certainly_leaves_its_array(index, expected):
     x, spec = like((30, 128), F32), pl.BlockSpec((8, 128), lambda i: (index(i), 0))
     found = pallasim.check(lambda x: pl.pallas_call(idle, x, grid=(4,), in_specs=[spec])(x), x, device="tpu-v6e")
     assert [finding.code for finding in found] == expected
+
+
+def test_blind_spots_stay_silent():
+    """The compiler may refuse each of these; docs/check.md lists them as not predicted."""
+
+    def body(scalars, array, line, wide):
+        pltpu.sync_copy(array.at[pl.ds(3, 5)], line)
+        wide[...] = pltpu.roll(wide[...], scalars[0], 1)
+
+        def step(_, start):
+            wide[:, pl.ds(start, 8)] = jnp.zeros((8, 8))
+            return start + 8
+
+        lax.fori_loop(0, 2, step, 0)
+
+    assert codes(body, pltpu.VMEM((5,), F32), pltpu.VMEM((8, 200), F32), array=((100,), F32)) == []

@@ -90,12 +90,13 @@ def _check_window(op: Op, known: _Reaches) -> Iterator[Finding]:
 
 
 def _check_view(access: Op, ref: Value, known: _Reaches, chip: Chip) -> Iterator[Finding]:
+    accessed = ref.definition  # of the views that it is cut from, only the start is certain to be touched or passed
     while (view := ref.definition) and view.name == "index":
         ref = view.operands[0]
         shape = ref.type.shape
         for axis, (position, extent) in enumerate(zip(positions_of(view), shape, strict=False)):
             start, size, stride = position if isinstance(position, tuple) else (position, None, 1)
-            length = 1 if size is None else size.constant
+            length = 1 if size is None or view is not accessed else size.constant
             if extent is None or not length or not (reach := _reach(start, known)):
                 continue
             last, end = reach.greatest + (length - 1) * stride, extent

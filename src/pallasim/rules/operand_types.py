@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pallasim.chips import Chip
 from pallasim.dtypes import BOOL, bit_width, is_integer
 from pallasim.findings import Finding
-from pallasim.ir import Kernel, Op
+from pallasim.ir import Kernel, Op, Value
 from pallasim.rules.inferred import likely_refusal, tensorcore_ops
 
 # JAX's hardware tests assert that each of these is refused for narrow scalars. The values are MLIR's names.
@@ -26,8 +26,11 @@ _SCALAR_OPERATIONS = {
 
 
 def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
+    folded: set[Value] = set()  # what the compiler works out before it looks at types
     for op in tensorcore_ops(kernel):
-        if op.name == "dot":
+        if op.signature.effect == "elementwise" and all(x.constant is not None or x in folded for x in op.operands):
+            folded.add(op.result)
+        elif op.name == "dot":
             yield from _check_product(op, chip)
         elif op.name in _SCALAR_OPERATIONS:
             yield from _check_arithmetic(op)
@@ -55,7 +58,7 @@ def _check_product(op: Op, chip: Chip) -> Iterator[Finding]:
 
 def _check_arithmetic(op: Op) -> Iterator[Finding]:
     dtype = op.result.type.dtype
-    if dtype == BOOL or not is_integer(dtype) or bit_width(dtype) >= 32 or _folds(op):
+    if dtype == BOOL or not is_integer(dtype) or bit_width(dtype) >= 32 or _is_trivial(op):
         return
     if not op.attributes.get("written_for", op.result.type.shape):
         what, says = "scalars", f"Only i32 arith.{_SCALAR_OPERATIONS[op.name]} is supported"
@@ -73,8 +76,7 @@ def _check_arithmetic(op: Op) -> Iterator[Finding]:
     )
 
 
-def _folds(op: Op) -> bool:
-    """Whether the compiler may simplify the operation away before it looks at its type."""
-    constants = [operand.constant for operand in op.operands if operand.constant is not None]
-    neutral = 1 if op.name in ("mul", "div") else 0
-    return len(constants) == 2 or any(isinstance(each, int) and each in (0, neutral) for each in constants)
+def _is_trivial(op: Op) -> bool:
+    """Whether the compiler may simplify the operation away, as it does `x + 0` and `x * 1`."""
+    trivial = (0, 1) if op.name in ("mul", "div") else (0,)
+    return any(isinstance(operand.constant, int) and operand.constant in trivial for operand in op.operands)
