@@ -1,4 +1,4 @@
-"""Runs IR that a test has built by hand, in either tier, on buffers that the test has set up."""
+"""Runs IR that a test has built by hand, in any tier, on buffers that the test has set up."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from unittest import mock
 
 import numpy as np
 
-from pallasim.codegen import costs
+from pallasim.codegen import costs, regions
 from pallasim.codegen.native.compiled import CompiledRegion
 from pallasim.codegen.program import compile_program
 from pallasim.dtypes import is_float, raw_bits
@@ -18,18 +18,19 @@ from pallasim.machine.machine import Machine, Settings
 from pallasim.machine.threads import Thread
 from pallasim.targets import target_named
 
-TIERS = ("python", "native")
+TIERS = ("python", "native", "optimized")
 
 
 @contextmanager
 def tier(name):
     """Makes native code seem free or useless, and checks that it ran or did not."""
     with (
-        mock.patch.object(costs, "saving", return_value=1e18 if name == "native" else -1e18),
+        mock.patch.object(costs, "saving", return_value=-1e18 if name == "python" else 1e18),
+        mock.patch.object(regions, "OPTIMIZE_AFTER", 0 if name == "optimized" else np.inf),
         mock.patch.object(CompiledRegion, "run", autospec=True, side_effect=CompiledRegion.run) as run,
     ):
         yield
-    assert run.called == (name == "native")
+    assert run.called == (name != "python")
 
 
 class Sketch(Builder):

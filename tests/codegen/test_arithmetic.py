@@ -83,9 +83,10 @@ def on_scalars(name, dtype):
 
 
 def in_both_tiers(cases):
-    python, native = (evaluate(tier, cases) for tier in TIERS)
-    for number, (one, other) in enumerate(zip(python, native, strict=True)):
-        np.testing.assert_array_equal(bits(other), bits(one), f"the tiers differ in case {number}")
+    python = evaluate("python", cases)
+    for tier in TIERS[1:]:
+        for number, (one, other) in enumerate(zip(python, evaluate(tier, cases), strict=True)):
+            np.testing.assert_array_equal(bits(other), bits(one), f"{tier} code differs in case {number}")
     return python
 
 

@@ -33,8 +33,8 @@ def compiled():
     """Weak references to the regions that have been compiled."""
     regions, initialize = [], CompiledRegion.__init__
 
-    def record(self, region):
-        initialize(self, region)
+    def record(self, *arguments):
+        initialize(self, *arguments)
         regions.append(weakref.ref(self))
 
     with mock.patch.object(CompiledRegion, "__init__", record):
@@ -161,6 +161,20 @@ def test_a_hot_parallel_loop_that_scatters(repeats, compiled):
     assert compiled
 
 
+def test_a_loop_too_long_to_compile_at_once_is_compiled_in_parts(compiled):
+    sketch = Sketch()
+    out = sketch.ref((16,), INT32)
+    with sketch.region(INDEX) as body:
+        for _ in range(1000):
+            element = sketch.index(out, body.arguments)
+            sketch.store(element, sketch.arithmetic("add", sketch.load(element), 1))
+    sketch.emit("for", [constant(0), constant(3)], [], [body])
+    with tier("native"):
+        [buffer] = run(sketch.compile(), [Buffer("out", np.zeros(16, np.int32), initialized=True)]).buffers
+    assert buffer.array.tolist() == [1000] * 3 + [0] * 13
+    assert len(compiled) > 1
+
+
 def test_work_adds_up_across_launches_and_code_goes_with_its_kernel(compiled):
     with pallasim.simulate("tpu-v6e"):
         function = on_scalars(counting)
@@ -196,7 +210,7 @@ def test_attention_has_the_same_bits_in_both_tiers():
         jax.clear_caches()
         with tier(name), pallasim.simulate("tpu-v6e"):
             results.append(bits(flash_attention(q, k, v, causal=True, sm_scale=0.1)))
-    np.testing.assert_array_equal(*results)
+    assert all(np.array_equal(results[0], other) for other in results[1:])
 
 
 @pytest.mark.parametrize("name", TIERS)

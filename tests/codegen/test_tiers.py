@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ir_programs import TIERS, Sketch, bits, run, tier, typed
+from ir_programs import Sketch, bits, run, tier, typed
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.ir import INDEX, PREDICATE, constant
@@ -205,17 +205,21 @@ def observe(name, seed, faulty):
     }
 
 
+def observe_both(seed, faulty):
+    return observe("python", seed, faulty), observe("native" if seed % 3 else "optimized", seed, faulty)
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_correct_programs(seed):
-    python, native = (observe(name, seed, faulty=False) for name in TIERS)
+    python, native = observe_both(seed, faulty=False)
     assert not python["findings"]
     assert [key for key in python if python[key] != native[key]] == []
 
 
 def test_faulty_programs():
     found, decisions = set(), 0
-    for seed in range(60):
-        python, native = (observe(name, seed, faulty=True) for name in TIERS)
+    for seed in range(100):
+        python, native = observe_both(seed, faulty=True)
         assert [key for key in python if python[key] != native[key]] == [], f"seed {seed}"
         found |= {name for finding in python["findings"] for name in (finding.kind, finding.code)}
         decisions += len(python["decisions"])

@@ -10,6 +10,7 @@ from pallasim.ir import Block, Op, RefType, Value
 
 ACCESSES = ("load", "store", "store_add")
 LOADING_LLVM = 60e6
+STARTING_LLVM = 4e6  # for each function
 ESCAPE = 4000.0  # from native code to Python and back
 
 
@@ -70,9 +71,9 @@ def entering(values: Iterable[Value]) -> float:
 def compiling(ops: list[Op]) -> float:
     def of(op: Op) -> float:
         scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results) if value) else 3
-        return scale * (500e3 if op.name in ACCESSES else 100e3)
+        return scale * (250e3 if op.name in ACCESSES else 50e3)
 
-    return 4e6 + sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
+    return sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
 
 
 def work(block: Block) -> int:

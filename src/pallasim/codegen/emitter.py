@@ -122,7 +122,7 @@ class TieredEmitter(Emitter):
             return
         source = self.source
         source.line(f"saving = {saving}")
-        source.line(f"native = {self._entry(region, 'saving')} if saving > {region.least_saving} else None")
+        source.line(f"native = {self._entry(region, 'saving')} if saving > {region.entry_cost} else None")
         source.line(f"if native is not None: ({source.names(region.outputs)}) = native")
         self._enclosing.append(region)
         with source.indented("else:"):

@@ -8,6 +8,7 @@ counting a loop's iterations before they run, so the time lost to either tier st
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
 # A kernel that is launched again tends to be launched often, so compiling may then run ahead of the time saved.
 _EXPECTED_REUSE = 6
 _LARGEST_ADVANCE = 80e6  # nanoseconds
-ENTRY_MARGIN = 1.0  # what a pass must save, in units of the cost of entering, given that estimates are rough
+OPTIMIZE_AFTER = 200  # times the cost of compiling, in time saved
+# Nothing can interrupt LLVM, so these bound the cost of compiling one region.
+_LARGEST, _LARGEST_OPTIMIZED = 400e6, 50e6
 _LONG_LOOP = 1e6  # a loop inside a region is also one itself if a single pass could save this much
 
 # Besides arithmetic: what native code either does itself or can leave to Python without the thread ever waiting.
@@ -39,9 +42,7 @@ class Region:
         self.inputs = dataflow.free_values(ops)
         self.outputs = outputs
         self.entry_cost = costs.entering([*self.inputs, *outputs])
-        self.least_saving = self.entry_cost * ENTRY_MARGIN  # after the cost of entering
-        self._saved = 0.0
-        self._due: tuple[float, float] | None = None
+        self._saved = self._cost = self._next_review = 0.0
         self._first_run: Callable[[], Machine | None] | None = None
         self._compiled: Any = None
 
@@ -54,25 +55,24 @@ class Region:
 
     def enter(self, thread: Thread, saving: float, *inputs: Any) -> list[Any] | None:
         """Runs the region and gives its outputs, or gives None and leaves it to Python."""
-        if self._compiled is None:
-            self._saved += saving
-            if not self.is_due(thread.machine):
-                return None
+        self._saved += saving
+        if self._saved > self._next_review:
+            self._review(thread.machine)
+        return self._compiled and self._compiled.run(thread, inputs)
+
+    def _review(self, machine: Machine) -> None:
+        if self._first_run is None:
+            self._first_run, self._cost = weakref.ref(machine), costs.STARTING_LLVM + costs.compiling(self.ops)
+            self._next_review = max(self._cost / _EXPECTED_REUSE, self._cost - _LARGEST_ADVANCE)
+        relaunched = machine.settings.visible and machine is not self._first_run()
+        loading = costs.LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
+        if self._saved > (self._next_review if relaunched else self._cost + loading):
             from pallasim.codegen.native.compiled import CompiledRegion  # loads LLVM
 
-            self._compiled = CompiledRegion(self)
-        return self._compiled.run(thread, inputs)
-
-    def is_due(self, machine: Machine) -> bool:
-        if self._due is None or self._first_run is None:
-            cost = costs.compiling(self.ops)
-            self._due = max(cost / _EXPECTED_REUSE, cost - _LARGEST_ADVANCE), cost
-            self._first_run = weakref.ref(machine)
-        if self._saved < self._due[0]:
-            return False
-        if machine.settings.visible and machine is not self._first_run():
-            return True
-        return self._saved > self._due[1] + costs.LOADING_LLVM * ("llvmlite.binding" not in sys.modules)
+            worth_optimizing = self._cost * OPTIMIZE_AFTER if self._cost < _LARGEST_OPTIMIZED else math.inf
+            optimized = self._saved > worth_optimizing
+            self._compiled = CompiledRegion(self, optimized)
+            self._next_review = math.inf if optimized else worth_optimizing
 
 
 def can_run_natively(program: Analysis, op: Op) -> bool:
@@ -85,7 +85,7 @@ def can_run_natively(program: Analysis, op: Op) -> bool:
         operands = filter(None, inner.operands[1:]) if inner.name == "claim" else inner.operands
         if not all(map(_is_data, (*operands, *inner.results))):
             return False
-    return True
+    return not op.regions or costs.compiling([op]) < _LARGEST
 
 
 def _is_data(value: Value | None) -> bool:
@@ -98,20 +98,23 @@ def split(program: Analysis, block: Block) -> Iterator[Op | Region]:
     """The block's operations, with each run that native code could speed up as a region."""
     last_use = dataflow.last_uses(block)
     native = [can_run_natively(program, op) for op in block.ops]
-    end = len(native)
+    end, cost = len(native), 0.0
     for position, op in reversed(list(enumerate(block.ops))):
+        cost += costs.compiling([op]) if native[position] else 0
         # A view that outlives its run is Python's to make.
-        if any(isinstance(each.type, RefType) and last_use.get(each, 0) >= end for each in op.results):
+        if cost > _LARGEST or any(
+            isinstance(each.type, RefType) and last_use.get(each, 0) >= end for each in op.results
+        ):
             native[position] = False
         if not native[position]:
-            end = position
+            end, cost = position, 0
     for is_native, group in itertools.groupby(range(len(native)), native.__getitem__):
         positions = list(group)
         ops = [block.ops[position] for position in positions]
         if is_native and (saving := costs.saving(ops)) > 0:
             made = [value for op in ops for value in op.results if value.constant is None]
             region = Region(program, ops, [value for value in made if last_use.get(value, 0) > positions[-1]])
-            if saving - region.entry_cost > region.least_saving:
+            if saving > 2 * region.entry_cost:
                 yield region
                 continue
         yield from ops

@@ -25,8 +25,7 @@ class Claim:
 
     def create_table(self) -> None:
         """Call for all claims before preparing any, since one's own table is another's rival."""
-        if self.binding.has_tables:
-            self.claims.value.table(self.binding.value.buffer, self.kind)
+        self.claims.value.table(self.binding.value.buffer, self.kind)
 
     def prepare(self, words: memoryview) -> None:
         values = []

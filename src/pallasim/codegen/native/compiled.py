@@ -20,12 +20,12 @@ from pallasim.machine.threads import Thread
 
 
 class CompiledRegion:
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, optimized: bool) -> None:
         context = Context(region, ctypes.cast(_call_back, ctypes.c_void_p).value or 0, id(self))
         outputs = lower(context, region)
         resources = ExitStack()
         weakref.finalize(self, resources.close).atexit = False
-        self._function = jit.compile_function(context.assembly, resources)
+        self._function = jit.compile_function(context.assembly, optimized, resources)
         self._escapes = context.escapes
         self._tolerates_escapes = region.tolerates_escapes
 

@@ -52,12 +52,12 @@ def store(context: Context, op: Op) -> None:
 def claim(context: Context, op: Op) -> None:
     tables, iteration, _, target, _ = op.operands
     ref, handle = context.values[target], context.inputs[tables]
+    assert isinstance(handle, Handle)
+    claim = claims.Claim(context.frame.new_words(claims.WORDS), handle, ref.binding, op.attributes["kind"])
+    context.claims.append(claim)  # also if Python is to make it, since its table is a rival of others
     if ref.element is None:
         context.in_python(op)
         return
-    assert isinstance(handle, Handle)
-    claim = claims.Claim(context.frame.new_words(claims.WORDS), handle, ref.binding, op.attributes["kind"])
-    context.claims.append(claim)
 
     def usual(require: Require) -> None:
         counter = context.scalar(iteration).convert(WORD)
