@@ -17,7 +17,7 @@ def kernel_error(findings: Sequence[Finding]) -> KernelError:
 
 def raise_refusal(findings: Sequence[Finding], refusal: Exception) -> NoReturn:
     """Raises a KernelError that a handler or a test written for JAX's exception also accepts."""
-    findings = [_identified(finding, refusal) for finding in findings]
+    findings = [identified(finding, refusal) for finding in findings]
     original: type = type(refusal)
     kind = _also_kernel_error(original)
     error = kind.__new__(kind)
@@ -40,7 +40,7 @@ def _entry_for(error: Exception) -> catalog.Entry | None:
     return catalog.match(f"{type(error).__name__}: {error}", "".join(traceback.format_tb(error.__traceback__)))
 
 
-def _identified(finding: Finding, refusal: Exception) -> Finding:
+def identified(finding: Finding, refusal: Exception) -> Finding:
     entry = _entry_for(refusal) if finding.code == "lowering-refused" else None
     return replace(finding, code=entry.code, help=entry.help) if entry else finding
 

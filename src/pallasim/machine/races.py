@@ -47,6 +47,7 @@ def race(earlier: Access, later: Access) -> Finding:
         help = "signal after the access that must come first, and wait for that signal before the other"
     if earlier.awaited_by and code != "unordered-access":
         help += f"; `{earlier.awaited_by}` waits for it"
+    later.thread.machine.racing = main, other
     notes = [later.thread.machine.where(access.thread, access.step) for access in (main, other)]
     if other.time == IN_FLIGHT and (doubt := getattr(other.note, "doubt", lambda: None)()):
         notes.append(doubt)

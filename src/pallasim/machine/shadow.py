@@ -36,13 +36,14 @@ _RECENT_IN_ROW = 4
 class Access:
     """It is over at epoch `time` of `slot`. For asynchronous work, that is when a wait proves it done."""
 
-    __slots__ = ("engine", "implied_by", "kind", "note", "site", "slot", "step", "thread", "time", "view")
+    __slots__ = ("engine", "event", "implied_by", "kind", "note", "site", "slot", "step", "thread", "time", "view")
 
     awaited_by = ""  # for subclasses whose epoch is known from the start: the call that proves them done
 
     def __init__(self, thread: Thread, site: Location, view: View, kind: str, engine: str | None = None) -> None:
         self.thread = thread
         self.step = thread.step
+        self.event = thread.event
         self.site = site
         self.view = view
         self.kind = kind

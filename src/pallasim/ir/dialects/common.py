@@ -46,5 +46,6 @@ SIGNATURES = {
     "multiple_of": Signature("value", addresses=("value",)),  # divisors
     "print": Signature("*values"),  # render: from the values to text
     "assert": Signature("failed"),  # message; halts: whether the chip would
+    "probe": Signature("*values"),  # run: a function of the thread, the site and the values, added to observe a launch
     "unsupported": Signature(),  # what; help
 }

@@ -1,6 +1,7 @@
 """The pipeline of `pallas_call`: a grid of steps, with which the windows on its operands move."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,8 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     windows = [each for each in state if isinstance(each, Window)]
     scratch = [each for each in state if not isinstance(each, Window)]
     aliased = _watch_aliases(windows)
+    machine = core.machine
+    machine.steps_in_all += math.prod(max(bound, 0) for bound in bounds)
     if not core.machine.settings.isolate:
         parallel = (False,) * len(parallel)
     outer = [range(bound) if flag else range(1) for bound, flag in zip(bounds, parallel, strict=True)]
@@ -34,6 +37,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
             core.start_timeline(before)
         inner = [(index,) if flag else range(bound) for index, bound, flag in zip(fixed, bounds, parallel, strict=True)]
         for core.step in _product(inner):
+            machine.steps_begun += 1
             yield core.step
             for transfers in aliased:
                 transfers.step += 1
