@@ -206,3 +206,35 @@ def test_emit_pipeline_as_a_primitive_knows_its_grid():
     x = np.zeros((16, 128), np.float32)
     with config.use_emit_pipeline_primitive(True):
         simulate(in_hbm(kernel, like(16, 128)), x).is_clean(x + np.repeat([2, 12], 8)[:, None])
+
+
+@both
+def test_a_copy_from_an_input_block_must_end_with_its_step(bug):
+    def kernel(x, out, sem):
+        step = pl.program_id(0)
+        copy = pltpu.make_async_copy(x, out.at[step], sem)
+        pl.when(bug & (step > 0))(copy.wait)
+        copy.start()  # !
+        pl.when((not bug) | (step == 2))(copy.wait)
+
+    x = normal(24, 128)
+    call = pl.pallas_call(kernel, like(3, 8, 128), grid=(3,), in_specs=[ROWS], out_specs=HBM, scratch_shapes=[DMA])
+    simulate(call, x).is_clean_unless(bug, "access-outside-lifetime", x.reshape(3, 8, 128))
+
+
+@both
+def test_the_cores_of_a_parallel_axis_can_signal_each_other(bug):
+    def kernel(x, staging, out, ready):
+        core = pl.program_id(0)
+        pltpu.sync_copy(x, staging.at[core])  # !
+        pl.semaphore_signal(ready, core_index=core if bug else 1 - core)
+        pl.semaphore_wait(ready)
+        pltpu.sync_copy(staging.at[1 - core], out)  # !
+
+    def swap_halves(x):
+        specs = {"in_specs": [ROWS], "out_specs": [HBM, ROWS], "scratch_shapes": [pltpu.SemaphoreType.REGULAR]}
+        shapes = [like(2, 8, 128), like(16, 128)]
+        return pl.pallas_call(kernel, shapes, grid=(2,), compiler_params=semantics("parallel"), **specs)(x)[1]
+
+    x = normal(16, 128)
+    simulate(swap_halves, x, device="tpu-v5p").is_clean_unless(bug, "overlapping-copies", np.roll(x, 8, 0))

@@ -95,7 +95,10 @@ def _pipelined(launch: Launch) -> Kernel:
     windows = [source for source in sources if isinstance(source.type, HandleType)]
     tr.emit("grid", [*bounds, *windows, *scratch], [], [step], parallel=parallel)
     tr.emit("free", scratch)
-    return _kernel(launch, operands, [Program("tensorcore", (1,), tr.block)], bounds_count)
+    # Which core runs an index matters only to a kernel that addresses one.
+    addresses_cores = any(op.name == "peer" and op.named("core") for op in step.walk())
+    cores = launch.chip.cores if addresses_cores and any(parallel) else 1
+    return _kernel(launch, operands, [Program("tensorcore", (cores,), tr.block)], bounds_count)
 
 
 def _pinned_in_vmem(launch: Launch, mappings: list[Any], offset: int) -> set[int]:

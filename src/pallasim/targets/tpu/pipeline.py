@@ -25,17 +25,18 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     scratch = [each for each in state if not isinstance(each, Window)]
     aliased = _watch_aliases(windows)
     machine = core.machine
-    machine.steps_in_all += math.prod(max(bound, 0) for bound in bounds)
+    axes = _share_of(core, bounds, parallel)
+    machine.steps_in_all += math.prod(map(len, axes))
     if not core.machine.settings.isolate:
         parallel = (False,) * len(parallel)
-    outer = [range(bound) if flag else range(1) for bound, flag in zip(bounds, parallel, strict=True)]
+    outer = [axis if flag else range(1) for axis, flag in zip(axes, parallel, strict=True)]
     before = core.release() if any(parallel) else {}
     for number, fixed in enumerate(_product(outer)):
         if number:
             free(core, site, *scratch)
             core.units.clear()
             core.start_timeline(before)
-        inner = [(index,) if flag else range(bound) for index, bound, flag in zip(fixed, bounds, parallel, strict=True)]
+        inner = [(index,) if flag else axis for index, axis, flag in zip(fixed, axes, parallel, strict=True)]
         for core.step in _product(inner):
             machine.steps_begun += 1
             yield core.step
@@ -46,6 +47,17 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
         for transfers in aliased:
             transfers.drain()
     core.step = None
+
+
+def _share_of(core: Core, bounds: tuple[int, ...], parallel: tuple[bool, ...]) -> list[range]:
+    """Cores split the first parallel axis that divides evenly, or else the longest, as `emit_pipeline` does."""
+    axes, cores = [*map(range, bounds)], len(core.device.cores)
+    if cores > 1:
+        choices = [axis for axis, flag in enumerate(parallel) if flag]
+        split = next((axis for axis in choices if bounds[axis] % cores == 0), max(choices, key=bounds.__getitem__))
+        share = -(-bounds[split] // cores)
+        axes[split] = axes[split][core.indices[0] * share :][:share]
+    return axes
 
 
 def _watch_aliases(windows: list[Window]) -> list[Transfers]:

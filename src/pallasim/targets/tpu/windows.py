@@ -80,11 +80,13 @@ class Window:
 
     def empty_block(self) -> View:
         view = self.core.view_of(self.allocation)
-        if view.buffer.in_flight or view.buffer.shared:
-            if self.block is not None:
-                access.release(self.core, self.site, view.buffer)
-        else:
-            view.buffer.forget()
+        buffer = view.buffer
+        if self.block is not None and (buffer.in_flight or buffer.shared):
+            access.occupy(self.core, self.site, view, f"the pipeline reuses `{buffer.name}` for the next block")
+            if not buffer.shared:  # the copies have been reported, and would race with all that follows
+                access.complete(list(buffer.shadow.accesses()) if buffer.shadow else [], self.core.slot, 0)
+        if self.block is not None or not buffer.shared:  # another device may have filled the first block already
+            buffer.forget()
         return view
 
     def fill(self, block: View) -> None:
