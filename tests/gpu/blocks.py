@@ -32,6 +32,11 @@ def only(index, axis="thread"):
     return pl.when(jax.lax.axis_index(axis) == index)
 
 
+def load(ref, layout):
+    index = [()] if jax.__version_info__ < (0, 11) else []
+    return plgpu.load(ref, *index, layout=layout, optimized=False)
+
+
 def fetch(source, tile, barrier, **options):
     plgpu.copy_gmem_to_smem(source, tile, barrier, **options)
     plgpu.barrier_wait(barrier)

@@ -160,7 +160,10 @@ def test_polling_a_barrier():
     def kernel(x, out, slot, ready):
         @only(0)
         def _():
-            lax.while_loop(jnp.logical_not, lambda _: plgpu.barrier_test(ready), False)
+            @plgpu.warp_map
+            def _(warp):
+                lax.while_loop(lambda done: done == 0, lambda _: plgpu.barrier_test(ready).astype(jnp.int32), 0)
+
             out[...] = slot[...]
 
         @only(1)

@@ -1,10 +1,9 @@
 """The TMA engine, its fence, and atomics."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from blocks import TWO_THREADS, codes, fetch, grid, launch, meet, only, send, simulate, smem
+from blocks import TWO_THREADS, codes, fetch, launch, load, meet, only, send, simulate, smem
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -161,28 +160,37 @@ def test_only_the_array_clips_a_store(bug):
 
 def test_gathered_rows_beyond_the_array_are_zero():
     def kernel(x, rows, out, tile, loaded):
-        fetch(x.at[plgpu.load(rows, layout=plgpu.Layout.TMA_INDICES, optimized=False)], tile, loaded)
+        fetch(x.at[load(rows, plgpu.Layout.TMA_INDICES)], tile, loaded)
         send(tile, out)
 
-    x, rows = normal(20, 64), np.arange(32, dtype=np.int32)[::-1]
+    x, rows = normal(20, 64), np.arange(32, dtype=np.uint32)[::-1]
     call = launch(kernel, like(32, 64), smem(32, 64), plgpu.Barrier())
     simulate(call, x, rows, device="b200").is_clean(np.pad(x, ((0, 12), (0, 0)))[rows])
 
 
+@pytest.mark.skipif(not hasattr(plgpu, "im2col_ref"), reason="this version of JAX lacks it")
+def test_patches_of_an_image():
+    def kernel(images, out, tile, loaded):
+        patches = plgpu.im2col_ref(images, window_shape=(3, 3), padding=((1, 1), (1, 1)))
+        fetch(patches.at[pl.ds(16, 32), 0, 2, :], tile, loaded)
+        send(tile, out)
+
+    images = normal(2, 5, 6, 32)
+    expected = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)))[:, :5, 2:].reshape(-1, 32)[16:48]
+    simulate(launch(kernel, like(32, 32), smem(32, 32), plgpu.Barrier()), images).is_clean(expected)
+
+
 @both
 def test_reducing_copies_may_overlap(bug):
-    def kernel(x, total, tile):
-        tile[...] = x[lax.axis_index("block")]
-        plgpu.commit_smem()
-        plgpu.copy_smem_to_gmem(tile, total, reduction_op=None if bug else "add")  # !
+    def kernel(x, total, tiles):
+        tiles[...] = x[...]
+        send(tiles.at[0], total)
+        for row in (1, 2):
+            plgpu.copy_smem_to_gmem(tiles.at[row], total, reduction_op=None if bug else "add")  # !
         plgpu.wait_smem_to_gmem(0)
 
-    def summed(x):
-        total = jax.new_ref(jnp.zeros(128))
-        plgpu.kernel(kernel, scratch_types=[smem(128)], **grid(3))(x, total)
-        return total[...]
-
-    simulate(jax.jit(summed), ROWS).is_clean_unless(bug, "overlapping-copies", ROWS.sum(0), tolerance=1e-6)
+    outcome = simulate(launch(kernel, like(128), smem(3, 128)), ROWS)
+    outcome.is_clean_unless(bug, "overlapping-copies", ROWS.sum(0), tolerance=1e-6)
 
 
 @both

@@ -77,6 +77,22 @@ def test_more_blocks_wait_than_the_chip_holds(bug):
 
 
 @both
+def test_a_chain_of_blocks_is_ordered_from_end_to_end(bug):
+    blocks = 300
+
+    def kernel(x, out, most_of_the_smem):
+        block, done = lax.axis_index("block"), pl.get_global(plgpu.SemaphoreType.REGULAR((blocks,)))
+        pl.when(block > 0)(lambda: pl.semaphore_wait(done.at[block - 1]))
+        only(0, "block")(lambda: out.set(x[...]) if not bug else None)
+        pl.when(block < blocks - 1)(lambda: pl.semaphore_signal(done.at[block]))
+        only(0, "block")(lambda: out.set(x[...]) if bug else None)
+        only(blocks - 1, "block")(lambda: out.set(out[...] + 1))  # !
+
+    call = launch(kernel, like(128), smem(256, 128), **grid(blocks))
+    simulate(call, X).is_clean_unless(bug, "unordered-access", X + 1)
+
+
+@both
 def test_a_signal_that_nothing_waits_for(bug):
     def kernel(x, out, semaphore):
         pl.semaphore_signal(semaphore, 1 + bug)  # !

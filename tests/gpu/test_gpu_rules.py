@@ -49,15 +49,15 @@ def test_tmem_capacity(columns, fits):
 
 @pytest.mark.parametrize("device", ["h100", "b200"])
 def test_each_generation_has_its_own_tensor_cores(device):
-    def hopper(x, out, tile):
-        pl.run_scoped(lambda accumulator: plgpu.wgmma(accumulator, tile, tile), plgpu.ACC((64, 64)))
+    def hopper(x, out, left, right):
+        pl.run_scoped(lambda accumulator: plgpu.wgmma(accumulator, left, right), plgpu.ACC((64, 64)))
 
-    def blackwell(x, out, tile, accumulator):
-        plgpu.tcgen05_mma(accumulator, tile, tile, accumulate=False)
+    def blackwell(x, out, left, right, accumulator):
+        plgpu.tcgen05_mma(accumulator, left, right, accumulate=False)
 
     calls = {
-        "h100": launch(hopper, like(128), operand(64, 64)),
-        "b200": launch(blackwell, like(128), operand(128, 128), plgpu.TMEM((128, 128), jnp.float32)),
+        "h100": launch(hopper, like(128), *[operand(64, 64)] * 2),
+        "b200": launch(blackwell, like(128), *[operand(128, 128)] * 2, plgpu.TMEM((128, 128), jnp.float32)),
     }
     for own, call in calls.items():
         assert {finding.code for finding in checked(call, device)} == (

@@ -1,10 +1,9 @@
 """`wgmma`, `tcgen05` and TMEM."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from blocks import PAIR, TWO_THREADS, fetch, launch, only, operand, simulate
+from blocks import PAIR, TWO_THREADS, fetch, launch, load, only, operand, simulate
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -16,12 +15,6 @@ X = normal(128, 128)
 OPERANDS = operand(128, 128), operand(128, 128), plgpu.Barrier()
 TMEM = plgpu.TMEM((128, 128), jnp.float32)
 DONE = plgpu.Barrier(orders_tensor_core=True)
-
-
-def in_registers(ref):
-    return plgpu.load(
-        ref, **({"idx": ()} if jax.__version_info__ < (0, 11) else {}), layout=plgpu.Layout.TCGEN05, optimized=False
-    )
 
 
 @both
@@ -100,7 +93,7 @@ def test_tcgen05_operations_follow_each_other(fault, code):
 @both
 def test_a_tmem_store_needs_its_commit(bug):
     def kernel(x, out, tmem):
-        plgpu.async_store_tmem(tmem, in_registers(x))  # !
+        plgpu.async_store_tmem(tmem, load(x, plgpu.Layout.TCGEN05))  # !
         if not bug:
             plgpu.commit_tmem()
         out[...] = plgpu.async_load_tmem(tmem)  # !
@@ -129,7 +122,7 @@ def test_threads_hand_over_tmem_by_a_barrier_that_orders_it(bug):
     def kernel(x, out, tmem, stored):
         @only(0)
         def _():
-            plgpu.async_store_tmem(tmem, in_registers(x))  # !
+            plgpu.async_store_tmem(tmem, load(x, plgpu.Layout.TCGEN05))  # !
             plgpu.commit_tmem()
             plgpu.barrier_arrive(stored)
 

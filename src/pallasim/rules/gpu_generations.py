@@ -45,8 +45,11 @@ def _is_gathered(ref: Value) -> bool:
     op = ref.definition
     if op is None or op.signature.effect != "view":
         return False
-    arrays = op.name == "index" and any(isinstance(each, Value) and each.type.shape for each in positions_of(op))
-    return arrays or _is_gathered(op.operands[0])
+    positions = positions_of(op) if op.name == "index" else []
+    # With several arrays of indices it is an im2col copy, which Hopper has too.
+    return sum(isinstance(each, Value) and bool(each.type.shape) for each in positions) == 1 or _is_gathered(
+        op.operands[0]
+    )
 
 
 def _lacks(op: Op, chip: Chip, what: str, generation: str, help: str) -> Finding:

@@ -4,11 +4,12 @@ import os
 from functools import reduce
 from typing import Any
 
-from pallasim.dtypes import FLOAT32, is_float
+from pallasim.dtypes import FLOAT32, INT32, is_float
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
-from pallasim.frontend.primitives.refs import resolve
+from pallasim.frontend.primitives.refs import as_value, resolve
 from pallasim.frontend.source_lines import is_users
-from pallasim.ir import Value
+from pallasim.frontend.translator import Unsupported
+from pallasim.ir import ArrayType, Value
 
 _PIPELINE = os.path.join("mosaic_gpu", "pipeline.py")
 
@@ -19,12 +20,30 @@ def _by_hand(eqn: Any) -> bool:
     return not next((file for file in files if file.endswith(_PIPELINE) or is_users(file)), "").endswith(_PIPELINE)
 
 
+def _patches(tr: GpuTranslator, images: Value, im2col: Any, *indexers: Any) -> Value:
+    """An `im2col_ref` has a row for each position of a window over the images. Its padding lies outside them."""
+    if len(indexers) != 1:
+        raise Unsupported("an `im2col_ref` that is indexed in several steps", "index it with a single `.at[...]`")
+    rows, *offsets, channels = indexers[0].indices
+    counted = tr.value("iota", [], ArrayType((rows.size,), INT32))
+    window, coordinates = tr.arithmetic("add", counted, as_value(rows.start)), []
+    axes = zip(im2col.spatial_out_shape(images.type.shape), im2col.padding, offsets, strict=True)
+    for size, (before, _), offset in reversed(list(axes)):
+        corner = tr.arithmetic("sub", tr.arithmetic("rem", window, size), before)
+        coordinates.insert(0, tr.arithmetic("add", corner, as_value(offset)))
+        window = tr.arithmetic("div", window, size)
+    return tr.index(images, [window, *coordinates, (as_value(channels.start), as_value(channels.size), 1)])
+
+
 @translates("copy_gmem_to_smem")
 def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     params = eqn.params
     tr.name_from_call(*operands[:3])
     trees = [params[f"{each}_transforms_treedef"] for each in ("src", "dst", "barrier")]
-    source, target, barrier = tr.refs(operands[:3], trees, operands[3:])
+    of_source, *others = unflatten(trees, operands[3:])
+    patches = of_source and type(of_source[0]).__name__ == "Im2ColTransform"
+    source = _patches(tr, operands[0], *of_source) if patches else resolve(tr, operands[0], of_source)
+    target, barrier = (resolve(tr, *each) for each in zip(operands[1:3], others, strict=True))
     outside = "zeros" if params["oob_mode"] is None else params["oob_mode"].name.lower()
     attributes: dict[str, Any] = {"outside": outside, "by_hand": _by_hand(eqn)}
     if params["collective_axes"]:

@@ -72,7 +72,9 @@ def translate_launch(launch: Launch) -> Kernel:
     call_in_scope(tr, shape.jaxpr, given, collective=mesh.thread_name is not None)
     count = len(launch.inputs)
     for position, operand in enumerate(operands):
-        operand.name = operand.name or (f"input {position}" if position < count else f"output {position - count}")
+        tr.spare_names[operand] = f"input {position}" if position < count else f"output {position - count}"
+    for allocation, name in tr.spare_names.items():
+        allocation.name = allocation.name or name
     passes.finish(tr.block)
     aliases, program = dict(launch.params["input_output_aliases"]), Program("warpgroup", sizes, tr.block)
     return Kernel(

@@ -15,6 +15,8 @@ def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], coll
     """Allocates the arguments of `jaxpr` that follow the operands. Threads meet where they allocate together."""
     given = len(operands) - len(jaxpr.constvars)
     allocations = allocations_of(tr, jaxpr, given)
+    known = (jaxpr.debug_info.arg_names or ())[given:]
+    tr.spare_names.update(zip(allocations, known if len(known) == len(allocations) else (), strict=False))
     for each in allocations:
         each.name = telling(each.name)
     on_chip = [each for each in allocations if each.type.space in ("smem", "tmem")]

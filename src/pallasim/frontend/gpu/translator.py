@@ -17,7 +17,7 @@ from pallasim.frontend import avals
 from pallasim.frontend.gpu import unions
 from pallasim.frontend.gpu.names import argument_name
 from pallasim.frontend.primitives.refs import as_value, resolve
-from pallasim.frontend.translator import Rule, Translator, Unsupported
+from pallasim.frontend.translator import Rule, Translator
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
 from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory
 
@@ -45,6 +45,7 @@ class GpuTranslator(Translator):
         self.unions: dict[Value, Any] = {}  # the abstract value of each
         self.members: set[Value] = set()  # of unions
         self.logical: dict[Value, Value] = {}  # the ref that each view of tiles was made from
+        self.spare_names: dict[Allocation, str] = {}  # JAX's own, for buffers that the user's code never names
         self.fixed: dict[str, Allocation] = {}  # what a launch has one of
 
     def rule_for(self, primitive: Any) -> Rule | None:
@@ -93,8 +94,6 @@ class GpuTranslator(Translator):
                 return self.in_block(ref, transform.dims, transform.idxs)
             case "PeerMemRef":
                 return self.on_device(ref, self.device_number(transform.device_id, transform.device_id_type))
-            case "Im2ColTransform":
-                raise Unsupported("a copy from an `im2col_ref`")
         return super().transform(ref, transform)
 
     def reshape_ref(self, ref: Value, shape: Sequence[int]) -> Value:

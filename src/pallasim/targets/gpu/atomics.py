@@ -73,7 +73,7 @@ def _store_in_block(
     thread: GpuThread, site: Location, value: np.ndarray, target: View, view: View, reduction: str | None
 ) -> None:
     barrier = element(thread, site, view)
-    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier, barrier))
+    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier))
     _update_from_registers(thread, site, target, value, reduction, "copy")
     barrier.arrive(thread, site)
 

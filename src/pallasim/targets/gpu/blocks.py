@@ -20,6 +20,7 @@ from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import Shadow
 from pallasim.machine.views import View
 from pallasim.targets.gpu.plan import Plan
+from pallasim.targets.gpu.stages import StageShadow
 from pallasim.targets.gpu.threads import GpuThread
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class OnChipBuffer(Buffer):
     def __init__(self, plan: Plan, allocation: Allocation) -> None:
         array = np.empty(allocation.type.shape, FLOAT32 if allocation in plan.widened else allocation.type.dtype)
         super().__init__(allocation.name, array, shared=plan.is_shared(allocation), key=allocation)
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self.shadow: StageShadow = StageShadow()
         self.unfenced: Shadow | None = None
 
 
@@ -67,7 +72,7 @@ class Block:
         self.cluster = cluster
         self.place = place  # in the cluster
         self.views: dict[Allocation, View] = {}
-        self.ended: dict[Buffer, tuple[Location, bool]] = {}  # scopes that await their check, and whether they are last
+        self.ended: dict[Any, tuple[Location, bool]] = {}  # scopes that await their check, and whether they are last
         self.meetings: dict[int | None, Meeting] = {}
         name = f"block {cluster.number}" if len(device.places) == 1 else f"cluster {cluster.number}, block {place}"
         self.name = f"device {device.number}, {name}" if device.job.kernel.mesh.size > 1 else name

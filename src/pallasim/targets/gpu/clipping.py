@@ -42,6 +42,10 @@ def clip(window: View) -> tuple[View | None, Any]:
         return window, ...
     inside: list[Any] = []
     place: list[Any] = []
+    gathers = [(part, size) for part, size in zip(window.step[:-1], window.parent.shape, strict=False) if np.ndim(part)]
+    if gathers:  # always of the first dimension
+        rows = np.flatnonzero(np.all([(part >= 0) & (part < size) for part, size in gathers], axis=0))
+        place.append(rows)
     for part, size in zip(window.step[:-1], window.parent.shape, strict=False):
         if type(part) is slice:
             step = part.step or 1
@@ -51,9 +55,7 @@ def clip(window: View) -> tuple[View | None, Any]:
             inside.append(slice(part.start + first * step, part.start + (end - 1) * step + 1, step))
             place.append(slice(first, end))
         elif np.ndim(part):
-            rows = np.flatnonzero((part >= 0) & (part < size))
             inside.append(part[rows])
-            place.append(rows)
         elif 0 <= part < size:
             inside.append(part)
         else:

@@ -20,10 +20,12 @@ from pallasim.targets.gpu.threads import GpuThread, Work
 
 
 def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str) -> np.ndarray:
-    inside, place = (source, ...) if outside == "promise_in_bounds" else clip(whole_window(source))
+    inside, place = (
+        (source, ...) if source.array is not None or outside == "promise_in_bounds" else clip(whole_window(source))
+    )
     if inside is not None:
         if not inside.buffer.frozen:
-            access.check(Work(thread, site, inside, READ, barrier, barrier))
+            access.check(Work(thread, site, inside, READ, barrier))
         found = access.fetch(thread, site, inside, "copy")
         if found.shape == source.shape:
             return found
@@ -36,10 +38,13 @@ def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBa
 
 
 def _write_smem(thread: GpuThread, site: Location, target: View, value: Any, barrier: BlockBarrier, own: bool) -> None:
-    work = use_smem(thread, site, target, WRITE, barrier, barrier)
+    work = use_smem(thread, site, target, WRITE, barrier)
     if own and thread.unfenced_reads:
         check_overwrite(thread, work)
-    access.put(thread, site, target, value, "copy")
+    if target.guard is target.buffer and not target.buffer.missing:
+        target.array[...] = value
+    else:
+        access.put(thread, site, target, value, "copy")
 
 
 def _copy_in(
@@ -47,7 +52,9 @@ def _copy_in(
 ) -> None:
     """Unless it is written `by_hand`, the copy is `emit_pipeline`'s, which refills a buffer without a fence."""
     barrier = element(thread, site, view)
-    _write_smem(thread, site, target, _read_gmem(thread, site, source, barrier, outside), barrier, by_hand)
+    plain = source.buffer.frozen and source.guard is source.buffer
+    value = source.array if plain else _read_gmem(thread, site, source, barrier, outside)
+    _write_smem(thread, site, target, value, barrier, by_hand)
     barrier.arrive(thread, site)
 
 

@@ -13,6 +13,7 @@ from pallasim.machine import access
 from pallasim.machine.races import describe
 from pallasim.machine.shadow import READ, WRITE, Access, Shadow
 from pallasim.machine.views import View
+from pallasim.targets.gpu.blocks import BlockBarrier
 from pallasim.targets.gpu.threads import GpuThread, Queue, Work
 
 
@@ -37,17 +38,19 @@ def _note_access(thread: GpuThread, site: Location, view: View, writes: bool) ->
 def _commit_smem(thread: GpuThread, site: Location) -> None:
     clock = thread.clock
     for other in thread.block.cluster.threads:
-        if other.slot in clock:
-            clock[other.smem_committed] = clock[other.slot]
+        if known := clock.get(other.slot):
+            clock[other.smem_committed] = known
     clock[thread.slot] += 1
     thread.unfenced_reads.clear()
 
 
-def use_smem(thread: GpuThread, site: Location, view: View, kind: str, queue: Queue, note: Any = None) -> Work:
+def use_smem(thread: GpuThread, site: Location, view: View, kind: str, queue: Queue | BlockBarrier) -> Work:
     """Starts an engine's access to SMEM."""
-    work = Work(thread, site, view, kind, queue, note)
-    access.check(work)
-    if unfenced := view.buffer.unfenced:  # type: ignore[attr-defined]
+    work = Work(thread, site, view, kind, queue)
+    buffer: Any = view.buffer
+    if not buffer.shadow.admit(work, thread.clock):
+        access.check(work)
+    if unfenced := buffer.unfenced:
         for store in _ordered(unfenced.conflicts(view, kind, thread.clock), thread):
             thread.machine.report(_missing_commit_smem(store, work), thread)
     return work

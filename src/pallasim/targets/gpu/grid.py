@@ -26,6 +26,7 @@ from pallasim.machine.views import View
 from pallasim.targets.gpu import scopes
 from pallasim.targets.gpu.blocks import Cluster, no_such
 from pallasim.targets.gpu.plan import plan_of
+from pallasim.targets.gpu.relays import Relays
 from pallasim.targets.gpu.threads import WARPS, GpuThread, Work
 from pallasim.targets.target import Job
 
@@ -45,6 +46,7 @@ class Device:
         self.views: dict[Any, View] = {buffer.key: buffer.view() for buffer in operands.values()}  # all of GMEM
         self.places = list(itertools.product(*map(range, self.plan.cluster)))
         self.resident = 0
+        self.relays: Relays | None = None
         self.unstarted = math.prod(self.plan.grid)
         machine.steps_in_all += self.unstarted
         self._positions = enumerate(itertools.product(*map(range, self.plan.grid)))
@@ -135,7 +137,7 @@ def _try_cancel(thread: GpuThread, site: Location, answer: View, barrier: View, 
     value = np.full(_ANSWER_BYTES // 4, device.take()[0] if device.unstarted else -1, np.int32).view(answer.dtype)
     for other in block.cluster.blocks.values():
         target, signalled = other.counterpart(answer), access.element(thread, site, other.counterpart(barrier))
-        access.check(Work(thread, site, target, WRITE, signalled, signalled))
+        access.check(Work(thread, site, target, WRITE, signalled))
         access.put(thread, site, target, value.reshape(target.shape))
         signalled.deliver(thread, site, _ANSWER_BYTES)
 

@@ -5,6 +5,7 @@ from pallasim.targets.common import operand_buffers, seal_outputs
 from pallasim.targets.gpu import semaphores
 from pallasim.targets.gpu.grid import Device
 from pallasim.targets.gpu.plan import plan_of
+from pallasim.targets.gpu.relays import Relays
 from pallasim.targets.gpu.wgmma import widened
 from pallasim.targets.target import Job
 
@@ -17,7 +18,9 @@ def run(machine: Machine, job: Job) -> None:
         for allocation in plan_of(kernel, job.chip).widened.intersection(buffers):
             buffers[allocation].array = widened(buffers[allocation].array)
         devices[number] = Device(machine, job, number, devices, semaphores.adopt(number, buffers))
+    relays = Relays(machine.new_slot) if plan_of(kernel, job.chip).can_form_long_chains else None
     for device in devices.values():
+        device.relays = relays
         device.admit()
     machine.run()
     for device in devices.values():

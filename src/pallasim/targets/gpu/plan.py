@@ -31,6 +31,8 @@ class Plan:
         self._recorded = {each for each, uses in kernel.uses.items() if not uses.isdisjoint(ASYNCHRONOUS)}
         self.widened = _only_multiplied(kernel)
         self.resident_clusters = max(1, chip.cores * self._blocks_per_core(kernel, chip) // self.cluster_size)
+        waits = not kernel.operations.isdisjoint(["semaphore_wait", "semaphore_read"])
+        self.can_form_long_chains = waits and math.prod(self.grid) > self.resident_clusters
 
     def is_shared(self, allocation: Allocation) -> bool:
         """Whether anything but one thread can touch an on-chip buffer."""

@@ -85,7 +85,7 @@ def _check_ended(thread: GpuThread, known: Clock, goes_on: bool) -> None:
                 _check_buffer(thread, buffer, site, known, severity)
             if goes_on:
                 buffer.forget()
-                buffer.shadow = buffer.unfenced = None  # type: ignore[attr-defined]
+                buffer.start_afresh()
     block.ended.clear()
 
 
@@ -114,7 +114,7 @@ def end_cluster(cluster: Cluster) -> None:
         _check_ended(block.warpgroups[0], known, goes_on=False)
     # The shadow of GMEM keeps the threads alive, for their names.
     for thread in cluster.threads:
-        thread.clock, thread.coroutine, thread.unfenced_reads, thread.accumulating = {}, None, {}, None
+        thread.clock, thread.coroutine, thread.unfenced_reads = {}, None, {}
         for queue in thread.queues:
             queue.latest = None
     for block in cluster.blocks.values():

@@ -14,6 +14,7 @@ from pallasim.machine.buffers import Buffer
 from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.views import View
 from pallasim.targets.gpu.blocks import objects
+from pallasim.targets.gpu.relays import RelayedClock
 from pallasim.targets.gpu.threads import GpuThread
 
 if TYPE_CHECKING:
@@ -67,6 +68,8 @@ def _signal(thread: GpuThread, site: Location, semaphore: View, amount: int, pee
     counter = element(thread, site, semaphore)
     counter.last_signal = thread, site
     thread.unfenced_reads.clear()
+    if isinstance(thread.clock, RelayedClock):
+        thread.clock.relays.condense(thread.clock, kept={each.slot for each in thread.block.cluster.threads})
     counter.signal(thread, site, amount)
 
 

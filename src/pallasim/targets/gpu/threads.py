@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pallasim.findings import Location
-from pallasim.machine.barriers import Epoch
+from pallasim.machine.barriers import Barrier, Epoch
 from pallasim.machine.buffers import Buffer
+from pallasim.machine.clocks import Clock
 from pallasim.machine.shadow import Access, Shadow
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
+from pallasim.targets.gpu.relays import RelayedClock
 
 if TYPE_CHECKING:
     from pallasim.targets.gpu.blocks import Block
@@ -20,14 +22,37 @@ WARPS = 4
 class Work(Access):
     """An engine's access. Its epoch, a place in a queue or a barrier's phase, is known when it starts."""
 
-    __slots__ = ("awaited_by",)
+    __slots__ = ("queue",)
+    implied_by = None
 
-    def __init__(self, thread: Thread, site: Location, view: View, kind: str, queue: Queue, note: Any = None) -> None:
-        Access.__init__(self, thread, site, view, kind, queue.engine)
+    def __init__(self, thread: Thread, site: Location, view: View, kind: str, queue: Any) -> None:
+        # Every copy and multiplication makes these, and the base's constructor would double their cost.
+        self.thread = thread
+        self.site = site
+        self.view = view
+        self.kind = kind
+        self.queue = queue
         self.slot = queue.slot
         self.time = queue.completed + 1
-        self.awaited_by = queue.awaited_by
-        self.note = note
+
+    @property
+    def engine(self) -> str:  # type: ignore[override]
+        return self.queue.engine
+
+    @property
+    def awaited_by(self) -> str:  # type: ignore[override]
+        return self.queue.awaited_by
+
+    @property
+    def note(self) -> Barrier | None:  # type: ignore[override]
+        return self.queue if isinstance(self.queue, Barrier) else None
+
+    @property
+    def step(self) -> tuple[int, ...] | None:  # type: ignore[override]
+        return self.thread.step
+
+    def precedes(self, clock: Clock) -> bool:
+        return clock.get(self.slot, 0) >= self.time
 
 
 class Queue:
@@ -55,6 +80,8 @@ class GpuThread(Thread):
     def __init__(self, block: Block, name: str, index: int, warpgroup: GpuThread | None = None) -> None:
         super().__init__(block.device.machine, name)
         new_slot = self.machine.new_slot
+        if block.device.relays:
+            self.clock = RelayedClock(self.clock, block.device.relays)
         self.block = block
         self.index = index
         self.warpgroup = warpgroup or self
@@ -63,7 +90,6 @@ class GpuThread(Thread):
         self.smem_committed, self.tmem_committed, self.tmem_loaded = new_slot(), new_slot(), new_slot()
         self.loads_ordered, self.stores_ordered = new_slot(), new_slot()
         self.unfenced_reads: dict[Buffer, Shadow] = {}
-        self.accumulating: Work | None = None  # the latest wgmma
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split
         if warpgroup and not index:
             # A warpgroup issues its copies and tcgen05 operations from a lane of its first warp.

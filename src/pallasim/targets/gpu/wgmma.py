@@ -25,18 +25,23 @@ def accumulated(start: Any, product: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _operand(thread: GpuThread, site: Location, operand: View | np.ndarray) -> np.ndarray:
-    if isinstance(operand, np.ndarray):
+    if not isinstance(operand, View):
         return widened(operand)
-    thread.wgmmas.latest = use_smem(thread, site, operand, READ, thread.wgmmas)
-    return widened(access.fetch(thread, site, operand, "wgmma"))
+    use_smem(thread, site, operand, READ, thread.wgmmas)
+    plain = operand.guard is operand.buffer and not operand.buffer.missing
+    value = operand.array if plain else access.fetch(thread, site, operand, "wgmma")
+    return value if value.dtype is FLOAT32 else widened(value)
 
 
 def _wgmma(thread: GpuThread, site: Location, accumulator: View, left: View | np.ndarray, right: View) -> None:
     queue = thread.wgmmas
-    queue.wait(thread, 0)
-    product = _operand(thread, site, left) @ _operand(thread, site, right)
-    access.put(thread, site, accumulator, accumulated(accumulator.read(), product, accumulator.dtype))
-    thread.accumulating = Work(thread, site, accumulator, WRITE, queue)
+    thread.clock[queue.slot] = queue.completed
+    product = _operand(thread, site, left).dot(_operand(thread, site, right))
+    if accumulator.array is not None and accumulator.array.dtype is FLOAT32:
+        accumulator.array += product
+    else:
+        access.put(thread, site, accumulator, accumulated(accumulator.read(), product, accumulator.dtype))
+    queue.latest = Work(thread, site, accumulator, WRITE, queue)
     queue.completed += 1
 
 
@@ -45,7 +50,7 @@ def _wgmma_wait(thread: GpuThread, site: Location, pending: int) -> None:
 
 
 def _wgmma_result(thread: GpuThread, site: Location, accumulator: View) -> np.ndarray:
-    latest = thread.accumulating
+    latest = thread.wgmmas.latest
     if latest and latest.view.buffer is accumulator.buffer and not latest.precedes(thread.clock):
         thread.machine.report(race(latest, Access(thread, site, accumulator, READ)))
     return accumulator.read().copy()
