@@ -140,6 +140,17 @@ def test_every_float32_near_a_tie_rounds_alike_in_both_tiers():
     in_both_tiers([(on_arrays("convert", dtype), [x]) for dtype in (jnp.bfloat16, np.float16)])
 
 
+@pytest.mark.parametrize("step", [1, 2, -1])
+def test_the_layout_of_an_operand_does_not_show_in_the_last_bit(step):
+    x, key = np.random.default_rng(6).uniform(0, 5, 500).astype(np.float32), (slice(None, None, step),)
+
+    def of_slice(sketch, value, name):
+        part = sketch.value("slice", [value], typed(x[key].shape, x.dtype), key=key)
+        return sketch.arithmetic(name, *[part] * (1 if name in UNARY else 2))
+
+    in_both_tiers([(partial(of_slice, name=name), [x]) for name in sorted(APPROXIMATE)])
+
+
 def random_array(random, shape, dtype):
     if is_float(dtype):
         return random.normal(size=shape).astype(dtype)

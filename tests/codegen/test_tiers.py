@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ir_programs import Sketch, bits, run, tier, typed
 
-from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
+from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float, unsigned
 from pallasim.ir import INDEX, PREDICATE, constant
 from pallasim.ir.independence import guard_iterations
 from pallasim.machine import access
@@ -113,8 +113,7 @@ class RandomProgram(Sketch):
         else:
             row = self.position(ROWS, depth, shape if form == "gather" else ())
         if form == "reshaped":
-            ref = self.value("reshape_ref", [ref], replace(ref.type, shape=(2, 2, COLUMNS)))
-            ref = self.value("reshape_ref", [ref], replace(ref.type, shape=(ROWS, COLUMNS)))
+            ref = self.disguised(ref)
         if not shape or (form == "gather" and len(shape) == 1):
             column = self.position(COLUMNS, depth, shape)
         else:
@@ -127,6 +126,22 @@ class RandomProgram(Sketch):
         if shape and self.random.random() < 0.2:
             return self.value("mask_ref", [view, self.pick(typed(shape, BOOL), depth)], view.type)
         return view
+
+    def disguised(self, ref):
+        """A view of the same shape and type, made by a detour."""
+        type, dtype = ref.type, ref.type.dtype
+        match self.random.randrange(4):
+            case 0:
+                ref = self.value("reshape_ref", [ref], replace(type, shape=(2, 2, COLUMNS)))
+            case 1:
+                ref = self.value("transpose_ref", [ref], replace(type, shape=(COLUMNS, ROWS)), permutation=(1, 0))
+            case 2:
+                other = self.value("bitcast_ref", [ref], replace(type, dtype=unsigned(dtype)), axis=0)
+                return self.value("bitcast_ref", [other], type, axis=0)
+            case 3:
+                parts = replace(type, shape=(ROWS * dtype.itemsize, COLUMNS), dtype=np.dtype(np.uint8))
+                return self.value("bitcast_ref", [self.value("bitcast_ref", [ref], parts, axis=0)], type, axis=0)
+        return self.value("reshape_ref", [ref], type)
 
     def statements(self, nesting):
         for _ in range(self.random.randint(1, 2)):

@@ -78,6 +78,12 @@ def _broadcast(source: Source, op: Op, x: str) -> str:
     return f"np.broadcast_to({x}, {op.result.type.shape})"
 
 
+def _slice(source: Source, op: Op, x: str) -> str:
+    """On an array that runs backwards NumPy has other routines for `tan` and the like, with other last bits."""
+    key = op.attributes["key"]
+    return f"{x}[{source.object(key)}]{'.copy()' * any((part.step or 1) < 0 for part in key)}"
+
+
 def _dtype(source: Source, op: Op) -> str:
     return source.object(op.result.type.dtype)
 
@@ -89,7 +95,7 @@ _FORMS: dict[str, Callable[..., str]] = {
     "broadcast": _broadcast,
     "reshape": lambda source, op, x: f"{x}.reshape({op.result.type.shape})",
     "transpose": lambda source, op, x: f"{x}.transpose({op.attributes['permutation']})",
-    "slice": lambda source, op, x: f"{x}[{source.object(op.attributes['key'])}]",
+    "slice": _slice,
     "concatenate": lambda source, op, *parts: f"np.concatenate([{', '.join(parts)}], {op.attributes['axis']})",
     "bitcast": lambda source, op, x: (
         f"{source.object(dtypes.bitcast)}({x}, {_dtype(source, op)}, {op.attributes['axis']})"

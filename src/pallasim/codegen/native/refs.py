@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from pallasim.codegen.native import bindings, numpy_loops
-from pallasim.codegen.native.arrays import Array, Index, offset_of
+from pallasim.codegen.native.arrays import Array, Index, dense_strides, offset_of
 from pallasim.codegen.native.frame import Frame
 from pallasim.codegen.native.lanes import WORD, Lanes
-from pallasim.dtypes import BOOL
+from pallasim.dtypes import BOOL, bit_width
 from pallasim.ir import Op, Value
 from pallasim.ir.builder import positions_of
 
@@ -35,8 +35,9 @@ class Ref:
 
 
 def has_form(op: Op) -> bool:
-    sizes = (*op.operands[0].type.shape, *op.result.type.shape)
-    return op.name in ("index", "mask_ref", "transpose_ref") and all(sizes)
+    before, after = op.operands[0].type, op.result.type
+    same_width = bit_width(before.dtype) == bit_width(after.dtype)
+    return op.name in _FORMS and same_width and all((*before.shape, *after.shape))
 
 
 def given(frame: Frame, binding: bindings.Binding) -> Ref:
@@ -58,7 +59,7 @@ def derive(op: Op, ref: Ref, operands: dict[Value, Array]) -> Ref:
     """`operands` has all of the operation's but the ref."""
     element, strided = None, None
     if ref.element is not None and has_form(op):
-        element, strided = {"index": _index, "mask_ref": _mask, "transpose_ref": _transpose}[op.name](op, ref, operands)
+        element, strided = _FORMS[op.name](op, ref, operands)
     holds = ref.holds.union(*(each.holds for each in operands.values()))
     return Ref(ref.binding, element, strided, (*ref.steps, op), ref.positions | operands, holds)
 
@@ -138,3 +139,24 @@ def _transpose(op: Op, ref: Ref, operands: dict[Value, Array]) -> tuple[Any, Any
         return _strided(first, [strides[axis] for axis in permutation])
     assert element is not None
     return (lambda index: element([index[axis] for axis in np.argsort(permutation).tolist()])), None
+
+
+def _reshape(op: Op, ref: Ref, operands: dict[Value, Array]) -> tuple[Any, Any]:
+    """Python takes over, as for an index out of range, if the elements turn out not to lie side by side."""
+    if ref.strided is None:
+        return None, None
+    (first, strides), shape, dtype = ref.strided, op.operands[0].type.shape, op.result.type.dtype
+    inside = first.inside
+    for size, stride, dense in zip(shape, strides, [*dense_strides(shape, dtype), dtype.itemsize], strict=False):
+        inside = both(inside, size == 1 or stride == dense)
+    after = op.result.type.shape
+    return _strided(Element(first.address, inside), [*dense_strides(after, dtype), dtype.itemsize][: len(after)])
+
+
+_FORMS: dict[str, Callable[[Op, Ref, dict[Value, Array]], tuple[Any, Any]]] = {
+    "index": _index,
+    "mask_ref": _mask,
+    "transpose_ref": _transpose,
+    "reshape_ref": _reshape,
+    "bitcast_ref": lambda op, ref, operands: (ref.element, ref.strided),
+}
