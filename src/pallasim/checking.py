@@ -98,7 +98,9 @@ def _findings_of(sighting: "Sighting") -> list[Finding]:
         return refused or [_unchecked(sighting.site, what, "lower it, as with `jax.jit(f).lower(...)`")]
     found = [*check_kernel(kernel, chip, refused=bool(refused)), *bounds.check(kernel, chip)]
     # A rule that mirrors JAX's refusal of a line explains it better.
-    explained = {_line(each) for each in found if (each.kind, each.severity) == ("illegal", "error")}
+    codes = {each.code for each in refused}
+    mirrors = [each for each in found if each.severity == "error" and (each.kind == "illegal" or each.code in codes)]
+    explained = {*map(_line, mirrors)}
     gaps = [
         _unchecked(op.site, op.attributes["what"], op.attributes["help"])
         for op in kernel.walk()
