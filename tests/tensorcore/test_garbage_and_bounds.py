@@ -8,6 +8,7 @@ from memories import HBM, ROWS, SMEM, TILE, VMEM
 from outcomes import both, like, normal, simulate
 
 import pallasim
+from pallasim.launch.runs import Runner
 
 
 def indexed(kernel, index, x, out=like(8, 128), **options):  # noqa: B008
@@ -197,3 +198,37 @@ def test_an_endless_loop_times_out_at_its_line_and_the_next_launch_is_clean():
     x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, VMEM])
     simulate(call, np.array([1], np.int32), x, timeout=0.2).has_fault("timeout")
     simulate(call, np.array([4], np.int32), x).is_clean(x)
+
+
+@pytest.mark.parametrize(("use", "runs"), [(jnp.exp, 1), (lambda x: jnp.where(x > 0, x, 0), 4)])
+def test_padding_that_can_only_spread_as_nan_needs_no_rerun(use, runs, monkeypatch):
+    def kernel(x, out):
+        out[...] = use(x[...])
+
+    seen, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *arguments: seen.append(1) or run(*arguments))
+    x = normal(12, 128)
+    simulate(pl.pallas_call(kernel, like(12, 128), grid=(2,), in_specs=[ROWS], out_specs=ROWS), x).is_clean(
+        use(x), 1e-6
+    )
+    assert len(seen) == runs
+
+
+@pytest.mark.parametrize("route", ["memory", "carry", "branch", "bits"])
+def test_a_comparison_of_garbage_is_found_however_the_garbage_reaches_it(route):
+    def kernel(x, out, unwritten, relay):
+        value = unwritten[...]  # !
+        if route == "memory":
+            relay[...] = value
+            pltpu.sync_copy(relay, x)
+            value = x[...]
+        elif route == "carry":
+            value, _ = jax.lax.fori_loop(0, 2, lambda _, pair: pair[::-1], (x[...], value))[::-1]
+        elif route == "branch":
+            value = jax.lax.cond(x[0, 0] < 99, lambda: value, lambda: x[...])
+        else:
+            value = pltpu.bitcast(pltpu.bitcast(value, jnp.uint32) >> 2, jnp.float32) - 1e-32
+        out[...] = jnp.where(value > 0, 1.0, 2.0)
+
+    call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE, TILE])
+    simulate(call, normal(8, 128)).has_fault("garbage-reaches-output")

@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import jax
-from jax._src import sharding_impls, source_info_util
+from jax._src import sharding_impls
 from jax._src.pallas.mosaic.error_handling import MosaicError
 from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
 
 from pallasim.chips import Chip
-from pallasim.findings import Finding, Location, UsageError
+from pallasim.findings import Finding, UsageError
 from pallasim.frontend import fallback, legality
 from pallasim.frontend.backward_lines import keep_backward_lines
 from pallasim.frontend.callback import lower_to_callback
@@ -22,7 +22,7 @@ from pallasim.frontend.dispatch import make_launches_synchronous
 from pallasim.frontend.launches import Launch, target_module, translate
 from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
 from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
-from pallasim.frontend.source_lines import definition_of, site_of
+from pallasim.frontend.source_lines import launch_site
 from pallasim.ir import DeviceMesh, Kernel
 
 _PRIMITIVES = (pallas_call_p, mpmd_map_p)
@@ -104,14 +104,7 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
     if isinstance(axes, sharding_impls.SPMDAxisContext):
         names = tuple(name for name in axes.mesh.axis_names if name in {*axes.manual_axes, *axes.mesh.manual_axes})
         mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
-    jaxpr = params.get("jaxpr") or params["jaxprs"][0]
-    # JAX drops the caller's frames when the launch is itself the jitted function.
-    traced = (site_of(eqn.source_info.traceback) for eqn in jaxpr.eqns)
-    site = (
-        site_of(ctx.traceback or source_info_util.current().traceback)
-        or definition_of(jaxpr)
-        or next(filter(None, traced), Location("<unknown>", 0))
-    )
+    site = launch_site(ctx.traceback, params.get("jaxpr") or params["jaxprs"][0])
     return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 

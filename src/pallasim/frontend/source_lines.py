@@ -5,7 +5,7 @@ import os
 import re
 import sysconfig
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 from types import ModuleType
 from typing import Any
 
@@ -51,6 +51,17 @@ def definition_of(jaxpr: Any) -> Location | None:
     """Where the traced function was defined, if that is in the user's code."""
     file, line = jaxpr.debug_info.func_filename, jaxpr.debug_info.func_lineno
     return Location(file, line) if file and line and is_users(file) else None
+
+
+def launch_site(traceback: Any, jaxpr: Any) -> Location:
+    """JAX drops the caller's frames when the launch is itself the jitted function. The kernel's own lines remain."""
+    bodies = [jaxpr, *(eqn.params["jaxpr"] for eqn in jaxpr.eqns[:1] if "jaxpr" in eqn.params)]
+    candidates = chain(
+        [site_of(traceback or source_info_util.current().traceback), definition_of(jaxpr)],
+        (site_of(eqn.source_info.traceback) for eqn in jaxpr.eqns),
+        (definition_of(getattr(body, "jaxpr", body)) for body in bodies),
+    )
+    return next(filter(None, candidates), Location("<unknown>", 0))
 
 
 def argument_names(jaxpr: Any) -> list[str]:

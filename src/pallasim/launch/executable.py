@@ -1,13 +1,13 @@
 """A kernel, compiled for a chip."""
 
-import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from pallasim.chips import Chip
 from pallasim.codegen.program import compile_program
 from pallasim.findings import Finding
 from pallasim.ir import Kernel
+from pallasim.launch.nan_flow import stays_nan
 from pallasim.targets import target_named
 
 
@@ -21,12 +21,9 @@ class Executable:
         flags = grid.attributes["parallel"] if grid and "peer" not in kernel.operations else ()
         self.has_parallel_axes = any(flags)
         # Whether running the parallel indices one after another keeps the order of the steps.
-        before_last = (
-            zip(flags[: len(flags) - flags[::-1].index(True)], grid.operands, strict=False)
-            if grid and any(flags)
-            else ()
-        )
-        self.parallel_axes_lead = math.prod(bound.constant or 2 for flag, bound in before_last if not flag) == 1
+        last = max((axis for axis, flag in enumerate(flags) if flag), default=0)
+        self.parallel_axes_lead = all(flags[axis] or grid.operands[axis].constant == 1 for axis in range(last) if grid)
+        self.garbage_stays_nan = cache(partial(stays_nan, kernel))
 
     @cached_property
     def programs(self) -> list[Callable[..., None]]:

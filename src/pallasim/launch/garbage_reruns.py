@@ -25,7 +25,7 @@ def examine(runner: Runner, first: Machine) -> Outcome:
     reads = first.garbage.reads
     if not reads or first.stop:
         return outcome
-    effect = _vary(runner, first, only=None)
+    effect = None if _shown_harmless(runner, first) else _vary(runner, first, only=None)
     outcome.left_unwritten |= effect is not None
     effects = dict.fromkeys(reads, effect)
     if len(reads) > 1 and any(_matters(read, effect) for read in reads.values()):
@@ -40,6 +40,13 @@ def examine(runner: Runner, first: Machine) -> Outcome:
         if read.out_of_range or _matters(read, effects[site]):
             outcome.findings.append(_finding(site, read, effects[site]))
     return outcome
+
+
+def _shown_harmless(runner: Runner, first: Machine) -> bool:
+    outputs = (output for output in outputs_of(runner.devices) if is_float(output.dtype))
+    if not first.finished or not runner.executable.garbage_stays_nan(frozenset(first.garbage.reads)):
+        return False
+    return not any(np.isnan(output).any() for output in outputs)
 
 
 def _matters(read: GarbageRead, effect: _Effect | None) -> bool:
