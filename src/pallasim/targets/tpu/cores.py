@@ -56,6 +56,8 @@ class Core(Thread):
         self.indices = indices
         self.may_replicate = kind != "tensorcore"
         self.views: dict[Allocation, View] = {}
+        self.last_address: object = None  # a loop mostly sends to one peer
+        self.last_peer = self
         self.scope_ends: dict[Buffer, Location] = {}  # of the semaphores that other cores signal
         self.units: dict[Any, Any] = {}  # the state of its random number generator, matrix units and the like
 
@@ -130,6 +132,21 @@ def free(core: Core, site: Location, *views: View) -> None:
 
 def _peer(
     core: Core, site: Location, index: int | None, subcore: int | None, *position: int, kind: str, logical: bool
+) -> Core:
+    address = index, subcore, position, kind, logical
+    if address != core.last_address:
+        core.last_peer, core.last_address = _locate(core, site, *address), address
+    return core.last_peer
+
+
+def _locate(
+    core: Core,
+    site: Location,
+    index: int | None,
+    subcore: int | None,
+    position: tuple[int, ...],
+    kind: str,
+    logical: bool,
 ) -> Core:
     device, mesh = core.device, core.device.job.kernel.mesh
     if position:
