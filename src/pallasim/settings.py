@@ -2,13 +2,16 @@
 
 import difflib
 import numbers
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pallasim.findings import UsageError
 
 DEFAULT_TIMEOUT = 600.0
+FileName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,12 @@ class Settings:
     timeout: float | None = DEFAULT_TIMEOUT
     strict: bool = False
     ignore: str | Iterable[str] = ()
+    report: FileName | None = None
+    trace: FileName | None = None
+    record: bool = False
+    nans: bool = False
+    tag_prints: bool = False
+    pdb: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.device, str):
@@ -30,11 +39,50 @@ class Settings:
         _require_integer("schedules", self.schedules, least=1)
         if self.timeout is not None and not (isinstance(self.timeout, numbers.Real) and self.timeout > 0):
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
-        if not isinstance(self.strict, bool):
-            raise UsageError(f"strict must be True or False, not {self.strict!r}")
+        for flag in ("strict", "record", "nans", "tag_prints", "pdb"):
+            if not isinstance(getattr(self, flag), bool):
+                raise UsageError(f"{flag} must be True or False, not {getattr(self, flag)!r}")
         object.__setattr__(self, "ignore", split_names("ignore", self.ignore))
         for code in self.ignore:
             _require_code(code)
+
+
+@dataclass(frozen=True)
+class Files:
+    """Where the page and the trace go. The paths are absolute, since the program may change its directory."""
+
+    report: Path | None
+    trace: Path | None
+
+    @staticmethod
+    def checked(report: object, trace: object) -> "Files":
+        files = Files(_writable("report", report), _writable("trace", trace))
+        if files.report and files.report == files.trace:
+            raise UsageError(f"the report and the trace cannot both be {files.report}")
+        return files
+
+    def events_to_keep(self, record: bool = False) -> int:
+        """Of the start of one launch. Perfetto copes with far more than a page does."""
+        return 200_000 if self.trace else 10_000 if self.report or record else 0
+
+
+def _writable(what: str, name: object) -> Path | None:
+    """Refuses now what would otherwise fail only after the run. It leaves no file behind, and changes none."""
+    if name is None:
+        return None
+    if not isinstance(name, str | os.PathLike):
+        raise UsageError(f"{what} must be the name of a file, not {name!r}")
+    path = Path(name).expanduser().absolute()
+    if path.suffix == ".py":
+        raise UsageError(f"will not write the {what} over the Python file {name}")
+    try:
+        existed = os.path.lexists(path)
+        path.open("a").close()
+        if not existed:
+            path.unlink()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot write the {what} to {name}: {getattr(error, 'strerror', error)}") from error
+    return path
 
 
 def split_names(option: str, given: object) -> tuple[str, ...]:

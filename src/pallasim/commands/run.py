@@ -1,6 +1,7 @@
 """`pallasim run`: a whole program with its kernels simulated."""
 
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,6 +11,7 @@ from pallasim.settings import DEFAULT_TIMEOUT, Settings
 
 if TYPE_CHECKING:
     from pallasim.commands.program import Program
+    from pallasim.session import Run
 
 FAILED = 1
 BAD_USAGE = 2
@@ -28,6 +30,13 @@ def run(
     ] = DEFAULT_TIMEOUT,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     ignore: Annotated[list[str] | None, typer.Option(metavar="CODE", help="Drop findings with this code.")] = None,
+    report: Annotated[str | None, typer.Option(metavar="FILE", help="Write an HTML page about the run.")] = None,
+    trace: Annotated[str | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto opens.")] = None,
+    nans: Annotated[bool, typer.Option("--nans", help="Name the lines that make a NaN.")] = False,
+    tag_prints: Annotated[
+        bool, typer.Option("--tag-prints", help="Start a kernel's prints with their thread and grid step.")
+    ] = False,
+    pdb: Annotated[bool, typer.Option("--pdb", help="Debug the kernel's buffers at the first error.")] = False,
 ) -> None:
     """Run a Python program with its Pallas kernels simulated.
 
@@ -40,6 +49,7 @@ def run(
         if len(device) > 1:
             raise UsageError("a run simulates one chip: give --device once")
         settings = Settings(device[0], devices, seed, schedules, timeout or None, strict, ignore or ())
+        settings = replace(settings, report=report, trace=trace, nans=nans, tag_prints=tag_prints, pdb=pdb)
         status = _simulate(Program(words[0], words[1:], module), settings)
     except UsageError as error:
         terminal.print_problem(str(error))
@@ -57,30 +67,39 @@ def _simulate(program: "Program", settings: Settings) -> int:
 
     from pallasim.frontend.devices import dedicate_process
 
-    status = INTERRUPTED
+    simulation = None
     raised: list[Finding] = []
-    with dedicate_process(), session.observe(settings) as simulation:
-        try:
-            status, raised = _execute(program)
-        except KeyboardInterrupt:
-            simulation.cancel()
-            terminal.print_problem("interrupted", "warning")
+    try:
+        with dedicate_process(), session.observe(settings) as simulation:
+            status, raised = _execute(program, simulation)
+    except KeyboardInterrupt:
+        if simulation is None:
+            raise
+        status = FAILED if simulation.quit_in_debugger else INTERRUPTED
+        terminal.print_problem("interrupted", "warning")
     sys.stdout.flush()
     terminal.print_findings(simulation.findings)
     findings = list(FindingSet([*simulation.findings, *raised]))
     summary = terminal.summary(simulation.chip.name, simulation.launch_count, simulation.unwritten_outputs, findings)
     typer.echo(summary, err=True)
+    for what, file in (("report", settings.report), ("trace", settings.trace)):
+        if file:
+            typer.echo(f"pallasim: wrote the {what} to {file}", err=True)
     return status or (FAILED if simulation.failures else 0)
 
 
-def _execute(program: "Program") -> tuple[int, list[Finding]]:
+def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]:
     """The program's own exit status, and the findings of a KernelError that ended it."""
     from pallasim import errors
     from pallasim.commands.program import own_frames
     from pallasim.report import terminal
 
     try:
-        program.execute()
+        try:
+            program.execute()
+        except BaseException as error:
+            simulation.note_ending(error)
+            raise
     except SystemExit as exit:
         if exit.code is None or isinstance(exit.code, int):
             return exit.code or 0, []

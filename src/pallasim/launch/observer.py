@@ -1,28 +1,175 @@
-"""Whatever follows a launch without changing it."""
+"""Whatever follows a launch without changing it: the watchdog, the recorder and the debugger.
 
-from collections.abc import Mapping
+A launch can be run many times. Runs with other garbage are not followed, and of the rest the last for each seed counts.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from pallasim.chips import Chip
-from pallasim.findings import Finding
+from pallasim.events import Launch, Ledger, Snapshot, Timeline, fault_of
+from pallasim.findings import Finding, Location
 from pallasim.ir import Kernel
+from pallasim.launch import figures, nans
 from pallasim.launch.executable import Executable
 from pallasim.launch.options import Options
+from pallasim.launch.probes import Probed
+from pallasim.launch.runs import outputs_of
+from pallasim.launch.snapshots import buffers_of
 from pallasim.launch.watchdog import Watchdog
 from pallasim.machine.machine import Machine
+from pallasim.machine.recorder import Recorder
+from pallasim.machine.threads import Thread
+from pallasim.machine.timelines import Marker
 from pallasim.targets.target import Operands
+
+# JAX keeps a compiled function from one simulation to the next, whatever their options.
+_PROBED: WeakKeyDictionary[Executable, dict[tuple[bool, bool], tuple[Probed, Launch]]] = WeakKeyDictionary()
+
+
+class _Reads(dict[Location, Any]):
+    """The first read of garbage at each site, of which it tells."""
+
+    def __init__(self, listeners: list[Callable[[Location], None]]) -> None:
+        self._listeners = listeners
+
+    def __setitem__(self, site: Location, read: Any) -> None:
+        super().__setitem__(site, read)
+        for listener in self._listeners:
+            listener(site)
+
+
+@dataclass
+class _Launch:
+    """The launch under way. Devices that never communicate come one after another."""
+
+    executable: Executable
+    devices: Mapping[int, Operands]
+    seen: set[int] = field(default_factory=set)
+    timeline: Timeline | None = None  # of the devices so far
+    runs: dict[int, tuple[Machine, Marker]] = field(default_factory=dict)  # by seed
+    states: dict[object, tuple[Any, dict[str, np.ndarray]]] = field(default_factory=dict)  # by fault or by line
 
 
 class Observer:
     def __init__(self, chip: Chip, options: Options) -> None:
         self.watchdog = Watchdog()
+        self.ledger = Ledger(options.events)
+        self.stops_at: Callable[[Finding], bool] = lambda _: False
+        self.debug: Callable[[Snapshot], None] | None = None  # called once, for the first finding that it stops at
+        self._chip = chip
+        self._options = options
+        self._launch: _Launch | None = None
+        self._probed: Probed | None = None
+        self._described: Launch | None = None
 
-    def refuse(self, kernel: Kernel) -> None: ...
+    def refuse(self, kernel: Kernel) -> None:
+        """A kernel that never runs still has a memory map."""
+        if self._options.events:
+            self.ledger.extend([figures.describe(kernel, self._chip)])
 
     def begin(self, executable: Executable, devices: Mapping[int, Operands]) -> Executable:
-        return executable
+        """What is to run in place of `executable`."""
+        launch = self._launch
+        if launch is None or launch.executable is not executable or not launch.seen.isdisjoint(devices):
+            launch = self._launch = _Launch(executable, devices)
+        kernel, launch.devices = executable.kernel, devices
+        self.watchdog.kernel, self.watchdog.share = kernel.name, (len(launch.seen), kernel.mesh.size // len(devices))
+        launch.seen.update(devices)
+        wanted = bool(self._options.events), self._options.nans
+        if not any(wanted):
+            return executable
+        variants = _PROBED.setdefault(executable, {})
+        if wanted not in variants:
+            variants[wanted] = Probed(executable, *wanted), figures.describe(kernel, self._chip)
+        self._probed, self._described = variants[wanted]
+        return self._probed
 
     def watch(self, machine: Machine) -> None:
         self.watchdog.watch(machine)
+        machine.tags_prints = self._options.tag_prints
+        if (self._options.events or self.debug) and not machine.garbage.variant:
+            assert self._launch is not None
+            self._follow(machine, self._launch)
+
+    def _follow(self, machine: Machine, launch: _Launch) -> None:
+        on_garbage: list[Callable[[Location], None]] = []
+        on_deadlock: list[Callable[[], None]] = []
+        machine.garbage.reads = _Reads(on_garbage)
+        machine.on_deadlock = on_deadlock
+        if self._probed and self._described and self._options.events:
+            earlier = launch.timeline.total if launch.timeline else 0
+            wanted = launch.timeline or self.ledger.wants_timeline(self._described)
+            keeps = max(self._options.events - earlier, 0) if wanted else 0
+            recorder = machine.recorder = Recorder(len(self._probed.workloads), keeps, earlier)
+            marker = Marker(machine, recorder)
+            launch.runs[machine.settings.seed] = machine, marker
+            machine.scheduler.on_wake = recorder.wake
+            machine.listeners.append(marker.on_finding)
+            on_garbage.append(marker.on_garbage)
+            on_deadlock.append(recorder.stop_counting)
+        if self.debug:
+
+            def keep_state(key: object, thread: Thread | None) -> None:
+                if key not in launch.states:
+                    thread = thread or machine.scheduler.running
+                    launch.states[key] = thread and thread.step, buffers_of(thread)
+
+            machine.listeners.append(lambda finding, thread: keep_state(_state_key(finding), thread))
+            on_garbage.append(lambda site: keep_state(site, None))
+            on_deadlock.append(lambda: keep_state("deadlock", next(iter(machine.stuck))))
 
     def end(self, findings: list[Finding]) -> list[Finding]:
+        """The findings to report."""
+        launch = self._launch
+        assert launch is not None
+        if self._options.nans:
+            findings = nans.judged(findings, outputs_of(launch.devices))
+        if launch.runs:
+            self._book(launch, [each for each in findings if each.code not in self._options.ignore])
+        if self.debug and (finding := next(filter(self.stops_at, findings), None)):
+            debug, self.debug = self.debug, None
+            debug(_snapshot(launch, finding))
+        # The operands are XLA's, and so is much of what a run refers to.
+        launch.devices, launch.runs, launch.states = {}, {}, {}
+        if len(launch.seen) == launch.executable.kernel.mesh.size:
+            self._launch = None
         return findings
+
+    def _book(self, launch: _Launch, findings: list[Finding]) -> None:
+        assert self._probed and self._described
+        (machine, marker), *others = launch.runs.values()
+        recorder, kernel = marker.recorder, launch.executable.kernel
+        parts = zip(self._probed.workloads, recorder.all_counts(), strict=True)
+        booked = figures.measure(self._described, kernel, self._chip, parts, recorder.tally, len(launch.devices))
+        booked = replace(booked, count=int(0 in launch.devices), steps=machine.steps_begun, timelines=[])
+        fresh = {fault: each for each in findings if (fault := fault_of(each)) not in self.ledger.faults}
+        for _, other in others:
+            if faults := (other.marks.keys() & fresh.keys()) - marker.marks.keys():
+                booked.timelines.append(other.timeline([fresh.pop(fault) for fault in faults]))
+        if launch.timeline:
+            if recorder.first or fresh:
+                self.ledger.continue_with(launch.timeline, marker.timeline(fresh.values()))
+            launch.timeline.total = recorder.next_number
+        elif fresh or recorder.first:
+            launch.timeline = marker.timeline(fresh.values())
+            booked.timelines.insert(0, launch.timeline)
+        self.ledger.extend([booked])
+
+
+def _state_key(finding: Finding) -> object:
+    return "deadlock" if finding.kind == "deadlock" else fault_of(finding)
+
+
+def _snapshot(launch: _Launch, finding: Finding) -> Snapshot:
+    """Where no thread was in the kernel when the finding arose, it has the operands as the launch left them."""
+    kernel, operands = launch.executable.kernel, next(iter(launch.devices.values()))
+    keys = [_state_key(finding), *(at.labelled("") for at in finding.locations)]
+    step, buffers = next((launch.states[key] for key in keys if key in launch.states), (None, {}))
+    names = [each.name for each in (*kernel.inputs, *kernel.outputs)]
+    buffers = buffers or dict(zip(names, [*operands.inputs, *operands.outputs], strict=True))
+    return Snapshot(kernel.name, finding, step, {name: np.array(array) for name, array in buffers.items()})

@@ -10,3 +10,6 @@ class Options:
     timeout: float | None = 600.0  # seconds for one launch
     strict: bool = False
     ignore: frozenset[str] = frozenset()
+    events: int = 0  # how many of a launch's first events to keep; with 0, nothing is recorded
+    nans: bool = False
+    tag_prints: bool = False

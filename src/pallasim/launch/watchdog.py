@@ -1,41 +1,57 @@
-"""Stops a launch that has passed its time limit, or that the user interrupts."""
+"""Stops a launch that has passed its time limit, or that the user interrupts, and tells how far a long one has got."""
 
 import threading
 import time
+from collections.abc import Callable
 
+from pallasim.events import Progress
 from pallasim.machine.machine import Machine
 
 _PERIOD = 0.05  # seconds
+_QUIET_START = 1.0
 
 
 class Watchdog:
     """Its thread lives only while launches keep coming, so that a short launch does not pay for starting one."""
 
     def __init__(self) -> None:
+        self.show: Callable[[Progress | None], None] | None = None  # gets None when the launch is over
+        self.kernel = ""
+        self.share = 0, 1  # which of the launch's devices runs, and of how many, if they run one after another
+        self.interrupted = False  # while it holds, further launches stop as they start
         self._machine: Machine | None = None
-        self._deadline: float | None = None
+        self._runs = 0
+        self._started = self._spent = 0.0
+        self._running = self._shown = False
         self._reason: str | None = None
-        self._limit = 0.0
+        self._limit: float | None = None
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
     def start(self, limit: float | None) -> None:
         with self._lock:
-            self._reason = None
-            if limit is not None:
-                self._limit, self._deadline = limit, time.monotonic() + limit
-                if self._thread is None:
-                    self._thread = threading.Thread(target=self._keep_watch, name="pallasim watchdog", daemon=True)
-                    self._thread.start()
+            if not self.share[0]:
+                self._reason, self._spent = None, 0.0
+            self._started = time.monotonic() - self._spent
+            self._limit, self._running, self._runs = limit, True, 0
+            if self._thread is None and (limit is not None or self.show):
+                self._thread = threading.Thread(target=self._keep_watch, name="pallasim watchdog", daemon=True)
+                self._thread.start()
 
     def watch(self, machine: Machine) -> None:
         self._machine = machine
+        self._runs += 1
+        if self.interrupted:
+            self._reason = "was interrupted"
         machine.stop = self._reason
 
     def finish(self) -> str | None:
         """Why the launch was stopped, if it was."""
         with self._lock:
-            self._machine = self._deadline = None
+            self._machine, self._running, self._spent = None, False, time.monotonic() - self._started
+            if self._shown and self.show:
+                self._shown = False
+                self.show(None)
             return self._reason
 
     def stop(self, reason: str) -> None:
@@ -47,8 +63,13 @@ class Watchdog:
         while True:
             time.sleep(_PERIOD)
             with self._lock:
-                if self._deadline is None:
+                if not self._running:
                     self._thread = None
                     return
-                if time.monotonic() > self._deadline:
+                seconds = time.monotonic() - self._started
+                if self._limit is not None and seconds > self._limit:
                     self.stop(f"passed its time limit of {self._limit:g} s")
+                if self.show and self._machine and seconds > _QUIET_START:
+                    self._shown = True
+                    (done, devices), begun, steps = self.share, self._machine.steps_begun, self._machine.steps_in_all
+                    self.show(Progress(self.kernel, done * steps + begun, devices * steps, seconds, self._runs > 1))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -44,18 +45,36 @@ class Machine:
         self.tags_prints = False
         self.recorder: Any = None  # if a timeline is wanted: see recorder.py
         self.racing: tuple[Any, ...] = ()  # the accesses of the latest race, in the order of its locations
+        self.stuck: dict[Thread, tuple[Any, Location]] = {}  # each waiting thread's event and state, if it ends early
+        self.listeners: list[Callable[[Finding, Thread | None], None]] = []
+        self.on_deadlock: list[Callable[[], None]] = []  # called before the search for a cycle spoils the state
 
     def run(self) -> None:
         try:
             self.scheduler.run()
             if self.scheduler.alive:
-                self.report(deadlock(list(self.scheduler.alive), self.settings.chip_name))
+                self._report_deadlock()
             else:
                 self.finished = True
         except Halted:
             pass
         finally:
             self.scheduler.abandon()
+
+    def _report_deadlock(self) -> None:
+        self._note_stuck()
+        for listener in self.on_deadlock:
+            listener()
+        # Describing it lets the threads run on, which nobody must see.
+        listeners, self.listeners, self.recorder, self.scheduler.on_wake = self.listeners, [], None, None
+        finding = deadlock(list(self.scheduler.alive), self.settings.chip_name)
+        self.listeners = listeners
+        self.report(finding)
+
+    def _note_stuck(self) -> None:
+        for thread in self.scheduler.alive:
+            if wait := thread.waiting:
+                self.stuck[thread] = thread.event, wait.site.labelled(wait.describe())
 
     def where(self, thread: Thread, step: tuple[int, ...] | None = None) -> str:
         step = step or thread.step
@@ -71,19 +90,22 @@ class Machine:
         self.findings.add(replace(finding, notes=(self.where(thread), *finding.notes)) if thread else finding)
         if not self.garbage.reads:
             self.findings_before_garbage = len(self.findings)
+        for listener in self.listeners:
+            listener(finding, thread)
 
     def halt(self, finding: Finding, thread: Thread | None = None) -> NoReturn:
         self.report(finding, thread)
         raise Halted
 
     def interrupt(self, thread: Thread, site: Location) -> NoReturn:
-        waiting = [other for other in self.scheduler.alive if other.waiting]
+        self._note_stuck()
+        waiting = list(self.stuck)
         finding = Finding(
             kind="timeout",
             code="timeout",
             message=f"the launch {self.stop}",
-            locations=(site.labelled("was running this loop"),),
-            help="check the loop's bounds or condition; if it is only long, raise `timeout`",
+            locations=(site.labelled("was running here"),),
+            help="check the loop's bounds or condition; if it is only long, try smaller inputs or allow it more time",
             table=waiting_table(waiting) if waiting else (),
         )
         self.halt(finding, thread)

@@ -81,6 +81,10 @@ class Scheduler:
             coroutine.parent = self._main
             coroutine.switch()
 
+    @property
+    def running(self) -> Thread | None:
+        return next((thread for thread in self.alive if thread.coroutine is greenlet.getcurrent()), None)
+
     def block(self, thread: Thread, wait: Wait) -> None:
         """Suspends the running thread until someone wakes it."""
         thread.waiting = wait

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pallasim.findings import UsageError
-from pallasim.settings import Settings, split_names
+from pallasim.settings import Files, Settings, split_names
 
 MARKER_HELP = (
-    "pallasim(device=None, *, expect=None, devices, seed, schedules, timeout, strict, ignore): simulate this test's "
-    "kernels on that device; with `expect`, pass only if a finding of that kind or code is reported"
+    "pallasim(device=None, *, expect=None, devices, seed, schedules, timeout, strict, ignore, nans, tag_prints): "
+    "simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or code is reported"
 )
+_NOT_FOR_ONE_TEST = {"report", "trace", "record", "pdb"}
 _NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {
     "devices": (int, "N", "how many devices the tests see"),
     "seed": (int, "N", "picks the order in which threads run"),
@@ -41,6 +43,18 @@ def declare(parser: pytest.Parser) -> None:
         add(f"pallasim_{name}", help, ini_type, type=kind, metavar=metavar)
     add("pallasim_strict", "fail tests on warnings too", "bool", action="store_true")
     add("pallasim_ignore", "drop findings with this code", "args", action="append", metavar="CODE")
+    add("pallasim_nans", "name the lines that make a NaN", "bool", action="store_true")
+    add("pallasim_tag_prints", "start a kernel's prints with their thread and grid step", "bool", action="store_true")
+    add("pallasim_report", "write one HTML page about the session", "string", metavar="FILE")
+    add("pallasim_trace", "write one trace of the session, which Perfetto opens", "string", metavar="FILE")
+
+
+def files(config: pytest.Config) -> Files:
+    """A worker leaves them to xdist's controller, which has checked them."""
+    names = [_value(config, f"pallasim_{what}") for what in ("report", "trace")]
+    if hasattr(config, "workerinput"):
+        return Files(*(name and Path(name) for name in names))
+    return Files.checked(*names)
 
 
 def device_names(config: pytest.Config) -> tuple[str, ...]:
@@ -49,7 +63,7 @@ def device_names(config: pytest.Config) -> tuple[str, ...]:
 
 def common_settings(config: pytest.Config) -> dict[str, Any]:
     """The arguments of `Settings` that were given, other than the device."""
-    given = {name: _value(config, f"pallasim_{name}") for name in (*_NUMBERS, "strict", "ignore")}
+    given = {name: _value(config, f"pallasim_{name}") for name in (*_NUMBERS, "strict", "ignore", "nans", "tag_prints")}
     settings = {name: value for name, value in given.items() if value is not None}
     if settings.get("timeout") == 0:
         settings["timeout"] = None
@@ -66,7 +80,7 @@ def marker_of(item: pytest.Item) -> Marker | None:
         if len(mark.args) > 1:
             raise UsageError("the pallasim marker takes one device; parametrize the test for several")
         given |= dict(zip(["device"], mark.args, strict=False)) | dict(mark.kwargs)
-    if unknown := given.keys() - {"expect", *(field.name for field in fields(Settings))}:
+    if unknown := given.keys() - ({"expect", *(field.name for field in fields(Settings))} - _NOT_FOR_ONE_TEST):
         raise UsageError(f"the pallasim marker has no option {', '.join(sorted(unknown))}")
     return Marker(given.pop("device", None), split_names("expect", given.pop("expect", None) or ()), given)
 

@@ -8,7 +8,7 @@ import pytest
 
 from pallasim.findings import UsageError
 from pallasim.pytest_plugin import options
-from pallasim.settings import Settings
+from pallasim.settings import Files, Settings
 
 if TYPE_CHECKING:
     from pallasim.session import Run
@@ -19,12 +19,15 @@ class Process(ExitStack):
         super().__init__()
         self.config = config
         self.chips: list[str] = []
+        self.files = Files(None, None)
+        self.interrupted: Run | None = None  # pytest makes no report of the phase that Ctrl-C ends
         self._collecting: list[Run] = []  # these see what is launched while modules are imported
         self._common: dict[str, Any] = {}
 
     def start(self) -> None:
         try:
             self._common = options.common_settings(self.config)
+            self.files = options.files(self.config)
             if names := options.device_names(self.config):
                 from pallasim.frontend.devices import dedicate_process
 
@@ -50,7 +53,7 @@ class Process(ExitStack):
     def observe(self, device: str, **overrides: Any) -> "AbstractContextManager[Run]":
         from pallasim import session
 
-        return session.observe(self.settings(device, **overrides), counts_in_outer=False)
+        return session.observe(self.settings(device, **overrides), counts_in_outer=False, gathered_for=self.files)
 
 
 def chip_name(device: str) -> str:

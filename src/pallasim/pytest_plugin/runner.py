@@ -82,6 +82,9 @@ class Runner:
         try:
             with self._process.observe(test.device, **test.marker.overrides) as run:
                 return (yield)
+        except KeyboardInterrupt:
+            self._process.interrupted = run
+            raise
         finally:
             test.finished_phase = run
 

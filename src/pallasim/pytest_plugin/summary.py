@@ -1,5 +1,6 @@
 """The section that ends a pytest session. It is built from reports alone, so that it also works under xdist."""
 
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Generator
 from dataclasses import asdict, replace
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pallasim.events import Ledger
 from pallasim.findings import Finding, FindingSet, Location
 from pallasim.pytest_plugin.process import Process
 
@@ -24,6 +26,7 @@ def record(run: "Run", findings: list[Finding]) -> Record:
         "launches": run.launch_count,
         "unwritten_outputs": run.unwritten_outputs,
         "findings": [asdict(finding) for finding in findings],
+        "figures": pickle.dumps(run.launches) if run.records else None,
     }
 
 
@@ -35,10 +38,13 @@ class Summary:
         self._unwritten: Counter[str] = Counter()
         self._tests: dict[object, dict[str, None]] = defaultdict(dict)
         self._outside: list[Record] = []
+        self._ledger = Ledger(process.files.events_to_keep())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if found := getattr(report, "pallasim", None):
             self._add(found, report.nodeid)
+            if not hasattr(self._process.config, "workerinput"):
+                found["figures"] = None  # pytest keeps every report
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
@@ -60,6 +66,26 @@ class Summary:
             self._add(found, _OUTSIDE_TESTS)
             if found["failed"] and session.exitstatus == pytest.ExitCode.OK:
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        if run := self._process.interrupted:
+            self._add(record(run, run.findings), "the test that was interrupted")
+        if self._process.files.events_to_keep() and not hasattr(session.config, "workerinput"):
+            self._write_report(interrupted=session.exitstatus == pytest.ExitCode.INTERRUPTED)
+
+    def _write_report(self, interrupted: bool) -> None:
+        from pallasim.report.reports import Report
+
+        findings = [replace(each, notes=(*each.notes, self._tests_of(each))) for each in self._distinct_findings()]
+        ending = "The session was interrupted." if interrupted else ""
+        report = Report([*self._findings], self._launches.total(), findings, [*self._ledger], ending)
+        report.write(self._process.files.report, self._process.files.trace)
+
+    def _distinct_findings(self) -> FindingSet:
+        return FindingSet(finding for findings in self._findings.values() for finding in findings)
+
+    def _tests_of(self, finding: Finding) -> str:
+        tests = list(self._tests[finding.identity])
+        more = f" and {len(tests) - _TESTS_NAMED} more" if len(tests) > _TESTS_NAMED else ""
+        return f"in {', '.join(tests[:_TESTS_NAMED])}{more}"
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter", config: pytest.Config) -> None:
         if not self._findings or config.getoption("collectonly"):
@@ -67,19 +93,22 @@ class Summary:
         from pallasim.report import terminal
 
         terminalreporter.section("pallasim")
-        for finding in FindingSet(finding for findings in self._findings.values() for finding in findings):
-            tests = list(self._tests[finding.identity])
-            more = f" and {len(tests) - _TESTS_NAMED} more" if len(tests) > _TESTS_NAMED else ""
-            terminalreporter.line(f"{terminal.render([finding])}\n  = in {', '.join(tests[:_TESTS_NAMED])}{more}\n")
+        for finding in self._distinct_findings():
+            terminalreporter.line(f"{terminal.render([finding])}\n  = {self._tests_of(finding)}\n")
         for device, findings in self._findings.items():
             terminalreporter.line(
                 terminal.summary(device, self._launches[device], self._unwritten[device], list(findings))
             )
+        for what, path in vars(self._process.files).items():
+            if path:
+                terminalreporter.line(f"pallasim: wrote the {what} to {path}")
 
     def _add(self, found: Record, test: str) -> None:
         device = found["device"]
         self._launches[device] += found["launches"]
         self._unwritten[device] += found["unwritten_outputs"]
+        if found["figures"] and not hasattr(self._process.config, "workerinput"):
+            self._ledger.extend(pickle.loads(found["figures"]))
         findings = [_finding(fields) for fields in found["findings"]]
         self._findings[device].extend(findings)
         for finding in findings:

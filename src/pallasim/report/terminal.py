@@ -11,7 +11,7 @@ from rich.text import Text
 
 from pallasim.findings import Finding, Location
 
-_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow"}
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _FRAME_STYLE = "bold blue"
 _TAB = "    "
 _QUANTITY = re.compile(r"[\d.,]+ ?(%|[KMGT]?i?B)?")
@@ -30,13 +30,13 @@ def print_findings(findings: Sequence[Finding]) -> None:
 
 def print_problem(message: str, severity: str = "error") -> None:
     """Writes a one-line complaint about the run itself to standard error."""
-    _print(Text.assemble((severity, _SEVERITY_STYLES[severity]), ": ", _printable(message)))
+    _print(Text.assemble((severity, _SEVERITY_STYLES[severity]), ": ", printable(message)))
 
 
 def summary(device: str, launches: int, unwritten_outputs: int, findings: Sequence[Finding]) -> str:
     errors = sum(finding.severity == "error" for finding in findings)
-    tally = [_counted(n, noun) for n, noun in ((errors, "error"), (len(findings) - errors, "warning")) if n]
-    text = f"pallasim: {_counted(launches, 'launch', 'launches')} simulated on {device}: "
+    tally = [counted(n, noun) for n, noun in ((errors, "error"), (len(findings) - errors, "warning")) if n]
+    text = f"pallasim: {counted(launches, 'launch', 'launches')} simulated on {device}: "
     text += ", ".join(tally) or "no findings"
     if unwritten_outputs:
         text += f"; {unwritten_outputs} left part of an output unwritten"
@@ -64,37 +64,35 @@ def _lines(finding: Finding) -> Iterator[Text]:
     style = _SEVERITY_STYLES[finding.severity]
     width = max(2, *(len(str(at.line)) for at in finding.locations), 0)
     headline, *details = finding.message.splitlines() or [""]
-    yield Text.assemble(
-        (_printable(f"{finding.severity}[{finding.code}]"), style), (f": {_printable(headline)}", "bold")
-    )
-    yield from (Text(_printable(f"{'':{width}} {line}").rstrip()) for line in details)
+    yield Text.assemble((printable(f"{finding.severity}[{finding.code}]"), style), (f": {printable(headline)}", "bold"))
+    yield from (Text(printable(f"{'':{width}} {line}").rstrip()) for line in details)
     for index, at in enumerate(finding.locations):
         yield from _excerpt(at, width, *(("-", _FRAME_STYLE) if index else ("^", style)))
-    for row in _table(finding.table):
+    for row in table_lines(finding.table):
         yield Text.assemble((f"{'':{width}}│ ", _FRAME_STYLE), row)
     repeats = [f"seen {finding.count:,} times"] if finding.count > 1 else []
     for note in (*finding.notes, *repeats, f"help: {help_text(finding.help, finding.code)}"):
         for index, line in enumerate(note.splitlines()):
-            yield Text.assemble((f"{'':{width}}{' ' if index else '='} ", _FRAME_STYLE), _printable(line))
+            yield Text.assemble((f"{'':{width}}{' ' if index else '='} ", _FRAME_STYLE), printable(line))
 
 
 def _excerpt(at: Location, width: int, mark: str, style: str) -> Iterator[Text]:
     gutter = f"{'':{width}}│ ", _FRAME_STYLE
-    yield Text.assemble((f"{'':{width}}┌─ ", _FRAME_STYLE), _printable(f"{_short_path(at.file)}:{at.line}"))
+    yield Text.assemble((f"{'':{width}}┌─ ", _FRAME_STYLE), printable(f"{short_path(at.file)}:{at.line}"))
     source = linecache.getline(at.file, at.line).rstrip()
     if source:
-        start, end = _span(at, source)
+        start, end = span_of(at, source)
         # Deep indentation says nothing about one line, and pushes its label off the screen.
         dropped = min(start, max(0, len(source) - len(source.lstrip()) - 2))
-        before, marked = _printable(source[dropped:start]), _printable(source[start:end])
-        yield Text.assemble((f"{at.line:{width}}│ ", _FRAME_STYLE), _printable(source[dropped:]))
+        before, marked = printable(source[dropped:start]), printable(source[start:end])
+        yield Text.assemble((f"{at.line:{width}}│ ", _FRAME_STYLE), printable(source[dropped:]))
         underline = " " * cell_len(before) + mark * max(1, cell_len(marked))
-        yield Text.assemble(gutter, (f"{underline} {_printable(at.label)}".rstrip(), style))
+        yield Text.assemble(gutter, (f"{underline} {printable(at.label)}".rstrip(), style))
     elif at.label:
-        yield Text.assemble(gutter, (_printable(at.label), style))
+        yield Text.assemble(gutter, (printable(at.label), style))
 
 
-def _span(at: Location, source: str) -> tuple[int, int]:
+def span_of(at: Location, source: str) -> tuple[int, int]:
     """The characters of the first line to underline: all of its code where the columns are unknown."""
     encoded = source.encode()
     start, end = (len(encoded[:column].decode(errors="ignore")) for column in (at.column, at.end_column))
@@ -103,9 +101,9 @@ def _span(at: Location, source: str) -> tuple[int, int]:
     return (start, end) if start < end else (len(source) - len(source.lstrip()), len(source))
 
 
-def _table(table: Sequence[Sequence[str]]) -> Iterator[Text]:
+def table_lines(table: Sequence[Sequence[str]]) -> Iterator[Text]:
     columns = max(map(len, table), default=0)
-    rows = [[*map(_printable, row), *[""] * (columns - len(row))] for row in table]
+    rows = [[*map(printable, row), *[""] * (columns - len(row))] for row in table]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     numeric = [all(not cell or _QUANTITY.fullmatch(cell) for cell in column[1:]) for column in zip(*rows, strict=True)]
     for index, row in enumerate(rows):
@@ -114,15 +112,19 @@ def _table(table: Sequence[Sequence[str]]) -> Iterator[Text]:
         yield Text("  ".join(cells).rstrip(), style="" if index else "bold")
 
 
-def _short_path(file: str) -> str:
+def source_of(file: str, line: int) -> str:
+    return linecache.getline(file, line).strip()
+
+
+def short_path(file: str) -> str:
     path, here = Path(file), Path.cwd()
     return str(path.relative_to(here)) if path.is_relative_to(here) else file
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Control characters spelled out, so that no source line or name can drive the terminal."""
     return "".join(c if c.isprintable() else _TAB if c == "\t" else ascii(c)[1:-1] for c in text)
 
 
-def _counted(count: int, noun: str, plural: str = "") -> str:
+def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

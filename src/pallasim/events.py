@@ -1,0 +1,210 @@
+"""What launches did, as plain data: their figures, their memory and their timelines."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from pallasim.findings import Finding, Location
+
+# A "copy" or an "mma" is issued by a thread and goes on in an engine. A "block" is moved by a pipeline on its own.
+EventKind = Literal["work", "copy", "mma", "block", "signal", "wait", "print"]
+Line = tuple[str, int]
+
+
+class Event(NamedTuple):
+    """`start` and `end` are logical: an event comes after the earlier ones of its thread and after its causes."""
+
+    number: int
+    thread: str
+    kind: EventKind
+    name: str
+    detail: str
+    site: Location
+    scope: str  # the enclosing `named_scope` names, joined by slashes
+    step: tuple[int, ...] | None
+    start: int
+    end: int | None  # None if it never finished, or no wait proved that it had
+    causes: tuple[int, ...]  # of a wait: the numbers of the signals and copies that ended it
+    near_finding: bool
+
+    @property
+    def engine(self) -> str | None:
+        return {"copy": "copies", "block": "copies", "mma": "tensor core"}.get(self.kind)
+
+
+class Mark(NamedTuple):
+    """An event that takes part in a finding."""
+
+    event: int
+    location: Location
+    needs: int | None = None  # in a deadlock: the wait that holds up the thread which would signal this one
+
+
+def fault_of(finding: Finding) -> object:
+    """Names a finding whatever its severity, which can change after a run."""
+    return replace(finding, severity="error").identity
+
+
+@dataclass
+class Timeline:
+    events: list[Event]
+    total: int  # with those that were left out
+    marks: dict[object, list[Mark]]  # by `fault_of`
+
+    def shortened(self, room: int) -> "Timeline":
+        """Keeps the marked events, then those around them, then the earliest."""
+        if len(self.events) <= room:
+            return self
+        marked = {mark.event for marks in self.marks.values() for mark in marks}
+        ranked = sorted(self.events, key=lambda event: (event.number not in marked, not event.near_finding))
+        return replace(self, events=sorted(ranked[: max(room, len(marked))]))
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes between an operand in HBM and the chip. The refetched ones are among those read."""
+
+    bytes_read: int = 0
+    bytes_written: int = 0
+    refetched_blocks: int = 0
+    refetched_bytes: int = 0
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(*(own + more for own, more in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+@dataclass(frozen=True)
+class MappedBuffer:
+    name: str
+    type: str
+    copies: int
+    data: int  # of one copy, in its space's unit
+    size: int  # the same with padding
+
+
+@dataclass(frozen=True)
+class MemorySpace:
+    """The buffers that are alive when the most of a memory is in use."""
+
+    name: str
+    capacity: int
+    unit: Literal["bytes", "columns"]
+    buffers: tuple[MappedBuffer, ...]
+
+    @property
+    def used(self) -> int:
+        return sum(buffer.copies * buffer.size for buffer in self.buffers)
+
+
+@dataclass
+class Launch:
+    """All the launches of one kernel on operands of one shape. Figures are totals, over them and their devices."""
+
+    name: str
+    site: Location
+    device: str
+    devices: int
+    signature: str  # the types of the operands
+    memory: tuple[MemorySpace, ...] = field(repr=False)
+    count: int = 0
+    steps: int = 0
+    flops: int = 0  # of matrix multiplications
+    vector_flops: int = 0
+    compute_seconds: float = 0.0  # at the chip's peak
+    memory_seconds: float = 0.0
+    operands: dict[str, Traffic] = field(default_factory=dict)
+    copies: Counter[Location] = field(default_factory=Counter, repr=False)
+    idle_copies: Counter[tuple[Location, Location]] = field(default_factory=Counter, repr=False)  # by start and wait
+    lines: frozenset[Line] = field(default=frozenset(), repr=False)
+    executed: frozenset[Line] = field(default=frozenset(), repr=False)
+    timelines: list[Timeline] = field(default_factory=list, repr=False)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.name, self.site, self.device, self.devices, self.signature, self.memory
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(each.bytes_read + each.bytes_written for each in self.operands.values())
+
+    @property
+    def roofline_seconds(self) -> float:
+        """The chip cannot be faster than this. It is a bound, not a prediction."""
+        return max(self.compute_seconds, self.memory_seconds)
+
+    @property
+    def unexecuted(self) -> list[Location]:
+        return [Location(*line) for line in sorted(self.lines - self.executed)]
+
+    def add_figures(self, other: "Launch") -> None:
+        for name in ("count", "steps", "flops", "vector_flops", "compute_seconds", "memory_seconds"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for name, traffic in other.operands.items():
+            self.operands[name] = self.operands.get(name, Traffic()) + traffic
+        self.copies.update(other.copies)
+        self.idle_copies.update(other.idle_copies)
+        self.lines |= other.lines
+        self.executed |= other.executed
+
+
+class Ledger:
+    """Folds launches together, so that it grows with the number of kernels and findings only.
+
+    It keeps the timeline of a kernel's first launch, while there is `room` for more events, and that of each launch
+    which shows a finding for the first time.
+    """
+
+    def __init__(self, events_of_one_launch: int) -> None:
+        self.room = 4 * events_of_one_launch
+        self.faults: set[object] = set()
+        self._launches: dict[object, Launch] = {}
+
+    def __iter__(self) -> Iterator[Launch]:
+        return iter(list(self._launches.values()))
+
+    def wants_timeline(self, launch: Launch) -> bool:
+        known = self._launches.get(launch.key)
+        return self.room > 0 and not (known and known.timelines)
+
+    def extend(self, launches: Iterable[Launch]) -> None:
+        for launch in launches:
+            if (entry := self._launches.get(key := launch.key)) is None:
+                entry = self._launches[key] = Launch(*key)  # type: ignore[arg-type]
+            entry.add_figures(launch)
+            for timeline in launch.timelines:
+                if timeline.marks.keys() - self.faults or self.wants_timeline(launch):
+                    timeline.events = self._admit(timeline)
+                    entry.timelines.append(timeline)
+
+    def continue_with(self, timeline: Timeline, more: Timeline) -> None:
+        """Adds to a timeline that is in the ledger the events of further devices."""
+        timeline.events += self._admit(more)
+        timeline.marks |= more.marks
+
+    def _admit(self, timeline: Timeline) -> list[Event]:
+        events = timeline.shortened(max(self.room, sum(event.near_finding for event in timeline.events))).events
+        self.faults.update(timeline.marks)
+        self.room -= len(events)
+        return events
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Of the launch that is running."""
+
+    kernel: str
+    steps_begun: int
+    steps_in_all: int  # 0 without a grid
+    seconds: float
+    is_rerun: bool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A thread's buffers when it met a finding, under the kernel's names."""
+
+    kernel: str
+    finding: Finding
+    step: tuple[int, ...] | None
+    buffers: dict[str, Any]

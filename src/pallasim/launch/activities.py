@@ -1,0 +1,264 @@
+"""The operations that stand on a timeline, and how each is noted as it runs."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from pallasim.codegen.native.bindings import address_of
+from pallasim.dtypes import bit_width
+from pallasim.events import EventKind
+from pallasim.findings import Location
+from pallasim.ir import Allocation, Kernel, Op
+from pallasim.ir.kernel import BlockShape
+from pallasim.machine.clocks import Clock
+from pallasim.machine.recorder import Activity, Note, Recorder
+
+Hook = Callable[[Recorder, Any, Any], None]  # takes the thread and the operands too
+
+# The kind, the label and the details, in which an operand's name stands for its value.
+_ROWS: dict[str, tuple[EventKind, str, str]] = {
+    "dma_start": ("copy", "copy", "{source} → {target}{peer}, signals {semaphore}"),
+    "gather_start": ("copy", "gather", "rows of {source} → {target}, signals {semaphore}"),
+    "scatter_start": ("copy", "scatter", "{source} → rows of {target}, signals {semaphore}"),
+    "copy_in": ("copy", "copy", "{source} → {target}, signals {barrier}"),
+    "copy_in_together": ("copy", "copy", "{source} → {target} with its cluster, signals {barrier}"),
+    "copy_out": ("copy", "copy", "{source} → {target}"),
+    "store_in_block": ("copy", "store", "to {target}, signals {barrier}"),
+    "wgmma": ("mma", "wgmma", "into {accumulator}"),
+    "tcgen05_mma": ("mma", "mma", "{left} @ {right} → {accumulator}"),
+    "tmem_copy": ("mma", "copy", "{source} → {target}"),
+    "semaphore_signal": ("signal", "signal", "adds {amount} to {semaphore}{peer}"),
+    "barrier_arrive": ("signal", "arrive", "on {barrier}"),
+    "tcgen05_commit": ("signal", "commit", "to {barrier}"),
+    "try_cancel": ("signal", "cancel", "another cluster, signals {barrier}"),
+    "fetch_and_add": ("signal", "add", "{value} to {ref}{peer}"),
+    "commit_smem": ("signal", "fence", "commit_smem"),
+    "commit_tmem": ("signal", "fence", "commit_tmem"),
+    "dma_wait": ("wait", "wait", "on {semaphore}"),
+    "semaphore_wait": ("wait", "wait", "for {amount} on {semaphore}"),
+    "semaphore_read": ("wait", "poll", "{semaphore}"),
+    "streams_read": ("wait", "wait", "until {source} has been read"),
+    "streams_written": ("wait", "wait", "for all copies"),
+    "barrier_wait": ("wait", "wait", "on {barrier}"),
+    "barrier_test": ("wait", "poll", "{barrier}"),
+    "wait_copies": ("wait", "wait", "for copies to GMEM"),
+    "wgmma_wait": ("wait", "wait", "for wgmma"),
+    "subcore_barrier": ("wait", "barrier", "of all subcores"),
+    "named_barrier": ("wait", "barrier", "number {number}"),
+    "enter_scope": ("wait", "barrier", "at the start of a scope"),
+}
+_MEETINGS = ("subcore_barrier", "named_barrier", "enter_scope")
+# A GPU's work that signals no barrier, by the thread's queue that it joins.
+_QUEUES = {"copy_out": "copy_reads", "wgmma": "wgmmas", "tcgen05_mma": "tensor_core", "tmem_copy": "tensor_core"}
+
+
+def is_event(op: Op, kernel: Kernel) -> bool:
+    if op.name == "enter_scope":
+        return kernel.programs[0].shape[-1] > 1
+    return op.name in _ROWS or op.name in ("window_move", "grid", "each_warp")
+
+
+def activity_at(op: Op, kind: EventKind, name: str, describe: Callable[..., str], **flags: bool) -> Activity:
+    return Activity(kind, name, op.site, op.scope, frozenset([(op.site.file, op.site.line)]), describe, **flags)
+
+
+class Noted:
+    """One operation of a program. `counter` goes up whenever it has returned."""
+
+    def __init__(self, op: Op, kernel: Kernel, function: Callable[..., Any], counter: int | None) -> None:
+        self.function = function
+        self.counter = counter
+        self.activity: Activity | None = None
+        self.before: Hook | None = None
+        self.after: Hook | None = None
+        if op.name == "window_move":
+            self.before = _window_move(op)
+        elif op.name in ("grid", "each_warp"):
+            self.function = partial(_grid if op.name == "grid" else _each_warp, function)
+        elif op.name == "print":
+            self.activity = activity_at(op, "print", "print", op.attributes["render"])
+        else:
+            kind, name, _ = _ROWS[op.name]
+            meets = op.name in _MEETINGS and op.attributes.get("waits", True)
+            activity = activity_at(op, kind, name, _describer(op), hides_copies=kind == "mma", meets=meets)
+            self.after = _leave_meeting if meets else _after(op)
+            if op.name == "enter_scope":
+                self.before = partial(_enter_scope, activity)
+            else:
+                self.activity = activity
+                self.before = _byte_counter(op, kernel, activity) if kind == "copy" else _BEFORE.get(op.name)
+
+
+def run_noted(thread: Any, site: Location, *operands: Any, noted: Noted) -> Any:
+    machine = thread.machine
+    if (recorder := machine.recorder) is None:
+        return noted.function(thread, site, *operands)
+    if noted.activity:
+        recorder.note(thread, noted.activity, operands)
+    if noted.before:
+        noted.before(recorder, thread, operands)
+    result = noted.function(thread, site, *operands)
+    if machine.recorder:  # which a deadlock takes away
+        if noted.after:
+            noted.after(recorder, thread, operands)
+        if noted.counter is not None:
+            recorder.counts[noted.counter] += 1
+    return result
+
+
+def _describer(op: Op) -> Callable[..., str]:
+    names, template = op.signature.operands.split(), _ROWS[op.name][2]
+
+    def describe(*operands: Any) -> str:
+        values = dict(zip(names, operands, strict=True))
+        values["peer"] = f" on {peer.name}" if (peer := values.get("peer")) else ""
+        return template.format_map(values)
+
+    return describe
+
+
+def _enter_scope(activity: Activity, recorder: Recorder, thread: Any, operands: Any) -> None:
+    if thread.event:  # every kernel starts with one, which says nothing
+        recorder.note(thread, activity)
+
+
+def _leave_meeting(recorder: Recorder, thread: Any, operands: Any) -> None:
+    if thread.event:
+        recorder.leave_meeting(thread)
+
+
+def _after(op: Op) -> Hook | None:
+    def enqueue(recorder: Recorder, thread: Any, operands: Any) -> None:
+        if op.name == "wgmma" and thread.trail.queued:  # it waits for the earlier ones
+            _drain(recorder, thread, operands)
+        queue = getattr(thread, _QUEUES[op.name])
+        # A copy belongs to a group that has yet to be committed.
+        thread.trail.queued.append((thread.event, queue.slot, queue.completed + (op.name == "copy_out")))
+
+    return enqueue if op.name in _QUEUES else _drain if op.name in ("wait_copies", "wgmma_wait") else None
+
+
+def _take(thread: Any, known: Clock) -> list[Note]:
+    """Removes from a thread's queues the work whose epoch is known."""
+    if not (thread.trail and (queued := thread.trail.queued)):
+        return []
+    taken = [entry for entry in queued if known.get(entry[1], 0) >= entry[2]]
+    for entry in taken:
+        queued.remove(entry)
+    return [entry[0] for entry in taken]
+
+
+def _drain(recorder: Recorder, thread: Any, operands: Any) -> None:
+    for issuer in (thread, *thread.warps):
+        if done := _take(issuer, thread.clock):
+            if thread.event.activity.kind == "wait":
+                recorder.end_wait(thread, done)
+            else:
+                recorder.prove_done(thread, done)
+
+
+def _commit(recorder: Recorder, thread: Any, operands: Any) -> None:
+    thread.event.others = _take(thread, {thread.tensor_core.slot: thread.tensor_core.completed})
+
+
+_BEFORE = {"tcgen05_commit": _commit}
+
+
+def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
+    axes = op.attributes.get("axes", ())
+    # The blocks of a cluster fetch a share each of what they all get.
+    shares = math.prod(kernel.options["cluster"][axis] for axis in axes) if op.attributes.get("split") is None else 1
+    local, in_one_piece = int(op.name != "scatter_start"), op.name != "gather_start"
+    type = op.operands[local].type  # a GPU may keep the buffer in a wider one
+    bits = bit_width(type.dtype)
+    fixed_size = 0 if None in type.shape else math.prod(type.shape) * bits // 8 // shares
+    reads = op.name != "store_in_block"
+
+    def count(recorder: Recorder, thread: Any, operands: Any) -> None:
+        source, target, tally = operands[0], operands[1], recorder.tally
+        size = fixed_size or operands[local].size * bits // 8 // shares
+        tally.copies[activity] += 1
+        if not target.buffer.on_chip:
+            tally.write(target.buffer, size)
+        if reads and not source.buffer.on_chip:
+            block: Any = None
+            if in_one_piece and (array := source.array) is not None:
+                block = address_of(array), array.shape
+                if axes:
+                    block = block, *(thread.block.place[axis] for axis in axes)
+            tally.read(source.buffer, size, block)
+
+    return count
+
+
+def _window_move(op: Op) -> Hook:
+    [allocation] = op.operands[0].roots
+    writes = op.operands[0].definition.name == "output_window"
+    verb, shape = "write" if writes else "fetch", allocation.details
+    activity = activity_at(op, "block", f"{verb} {allocation.name}", "block {}".format)
+    size_of = _block_bytes(allocation, shape)
+
+    def move(recorder: Recorder, thread: Any, operands: Any) -> None:
+        window, indices, windows = operands[0], operands[1:], recorder.trail_of(thread).windows
+        previous, _, visited = windows.get(window) or (None, None, set())
+        if indices != previous:
+            buffer, size = window.array.buffer, size_of(indices, window.array.shape)
+            windows[window] = indices, activity if writes else None, visited
+            if not writes or indices in visited:
+                recorder.tally.read(buffer, size, (allocation, indices))
+            if not writes:
+                _note_block(recorder, thread, activity, indices)
+            else:
+                recorder.tally.write(buffer, size)
+                if shape.reloads:
+                    visited.add(indices)
+                if previous is not None:
+                    _note_block(recorder, thread, activity, previous)
+
+    return move
+
+
+def _block_bytes(allocation: Allocation, shape: BlockShape) -> Callable[[Any, Any], int]:
+    """The part of a block that lies beyond its array does not move."""
+    bits = bit_width(allocation.type.dtype)
+    axes = list(zip(shape.sizes, shape.steps, (low for low, _ in shape.padding), strict=True))
+
+    def size_of(indices: Any, extents: Any) -> int:
+        total = bits
+        for index, extent, (size, step, low) in zip(indices, extents, axes, strict=True):
+            start = index * step - low
+            total *= size if 0 <= start <= extent - size else max(0, min(start + size, extent) - max(start, 0))
+        return total // 8
+
+    return size_of
+
+
+def _note_block(recorder: Recorder, thread: Any, activity: Activity, indices: tuple[int, ...]) -> None:
+    """The blocks that move between two steps do so side by side."""
+    earlier, trail = thread.event, thread.trail
+    if earlier and earlier.activity.kind == "block" and earlier.step == thread.step:
+        trail.time -= 1
+    recorder.note(thread, activity, (indices,))
+
+
+def _grid(function: Callable[..., Any], thread: Any, site: Location, *operands: Any) -> Iterator[Any]:
+    yield from function(thread, site, *operands)
+    if recorder := thread.machine.recorder:
+        for indices, write_back, _ in recorder.trail_of(thread).windows.values():
+            if write_back:
+                _note_block(recorder, thread, write_back, indices)
+
+
+def _each_warp(function: Callable[..., None], thread: Any, site: Location, body: Callable[..., None]) -> None:
+    if (recorder := thread.machine.recorder) is None:
+        return function(thread, site, body)
+
+    def start(warp: Any, index: int) -> None:
+        recorder.follow(warp, thread)
+        body(warp, index)
+
+    thread.event = None  # no event stands for this wait
+    function(thread, site, start)
+    for warp in thread.warps:
+        recorder.follow(thread, warp)

@@ -1,0 +1,95 @@
+"""The timelines of a page, as compact JSON for its script."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from jinja2.utils import htmlsafe_json_dumps
+
+from pallasim.events import Launch, Mark, Timeline, fault_of
+from pallasim.findings import Finding
+from pallasim.report import terminal
+from pallasim.report.lanes import rows_of
+
+_MOST_EVENTS = 40_000
+_MOST_BYTES = 6_000_000
+
+
+class _Texts(dict[str, int]):
+    """Gives each distinct text a number."""
+
+    def __missing__(self, text: str) -> int:
+        return self.setdefault(text, len(self))
+
+
+def timelines_as_json(launches: Sequence[Launch], findings: Sequence[Finding]) -> tuple[str, set[int]]:
+    """Also gives the positions of the findings that stand on some timeline."""
+    timelines = [(launch, timeline) for launch in launches for timeline in launch.timelines if timeline.events]
+    positions = {fault_of(finding): position for position, finding in enumerate(findings)}
+    placed = {positions[fault] for _, each in timelines for fault in positions.keys() & each.marks if each.marks[fault]}
+    room = _MOST_EVENTS
+    while True:
+        texts, share = _Texts(), _fair_share([len(timeline.events) for _, timeline in timelines], room)
+        encoded = [_encode(launch, timeline.shortened(share), findings, texts) for launch, timeline in timelines]
+        text = htmlsafe_json_dumps({"texts": [*texts], "timelines": encoded}, separators=(",", ":"))
+        if len(text) <= _MOST_BYTES or not room:
+            return text, placed
+        room //= 2
+
+
+def _fair_share(sizes: list[int], room: int) -> int:
+    """The longest that any one may be, for all to fit."""
+    for position, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - position)):
+            return share
+        room -= size
+    return max(sizes, default=0)
+
+
+def _role(mark: Mark, finding: Finding) -> int:
+    """The number of the finding's location that a mark stands for. Many threads can wait at one."""
+    lines = [(at.file, at.line) for at in finding.locations]
+    line = mark.location.file, mark.location.line
+    if mark.location in finding.locations:
+        return finding.locations.index(mark.location) + 1
+    return lines.index(line) + 1 if line in lines else 0
+
+
+def _encode(launch: Launch, timeline: Timeline, findings: Sequence[Finding], texts: _Texts) -> dict[str, Any]:
+    """An event is its place, its details, its grid step, its start, its end or 0, and its causes."""
+    positions = {fault_of(finding): position for position, finding in enumerate(findings)}
+    indices: dict[int | None, int] = {event.number: index for index, event in enumerate(timeline.events)}
+    places: dict[tuple[Any, ...], int] = {}
+    events = [
+        [
+            places.setdefault((event.kind, event.name, event.scope, event.site.file, event.site.line), len(places)),
+            texts[event.detail],
+            texts[str(event.step or "")],
+            event.start,
+            event.end or 0,
+            *[indices[cause] for cause in event.causes if cause in indices],
+        ]
+        for event in timeline.events
+    ]
+    rows = [
+        [row.thread, row.engine, [number for event, end in row.boxes for number in (indices[event.number], end)]]
+        for row in rows_of(timeline)
+    ]
+    marks = {
+        positions[fault]: [
+            [indices[mark.event], mark.location.label, _role(mark, findings[positions[fault]]), indices.get(mark.needs)]
+            for mark in marks
+        ]
+        for fault, marks in timeline.marks.items()
+        if fault in positions and marks
+    }
+    return {
+        "title": f"{launch.name} · {terminal.short_path(launch.site.file)}:{launch.site.line} · {launch.device}",
+        "total": timeline.total,
+        "places": [
+            [kind, name, scope, f"{terminal.short_path(file)}:{line}", texts[terminal.source_of(file, line)]]
+            for kind, name, scope, file, line in places
+        ],
+        "events": events,
+        "rows": rows,
+        "marks": marks,
+    }
