@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from blocks import TWO_THREADS, codes, fetch, launch, load, meet, only, send, simulate, smem
+from blocks import TWO_THREADS, codes, fetch, launch, load, meet, only, operand, send, simulate, smem
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -156,6 +156,40 @@ def test_only_the_array_clips_a_store(bug):
     x = normal(8, 128)
     call = launch(kernel, like(4, 128), smem(8, 128))
     simulate(call, np.int32([0]), x).is_clean_unless(bug, "copy-out-of-bounds", x[:4])
+
+
+@both
+def test_a_store_cannot_start_before_the_array(bug):
+    def kernel(at, x, out, tile):
+        tile[...] = x[...]
+        send(tile, out.at[pl.ds(at[0], 8)])
+
+    x = normal(8, 128)
+    call = launch(kernel, like(4, 128), smem(8, 128))
+    simulate(call, np.int32([-bug]), x).is_clean_unless(bug, "copy-out-of-bounds", x[:4])
+
+
+@pytest.mark.parametrize(
+    ("tiled", "starts", "code"),
+    [
+        (False, (3, 8, 0), None),
+        (False, (3, 1, 0), "gpu-copy-start-alignment"),
+        (True, (8, 64, 8), None),
+        (True, (11, 64, 8), "gpu-tile-alignment"),
+        (True, (8, 8, 8), "gpu-tile-alignment"),
+        (True, (8, 64, 3), "gpu-tile-alignment"),
+    ],
+)
+def test_where_a_window_may_start(tiled, starts, code):
+    def kernel(at, x, out, tile, loaded):
+        fetch(x.at[pl.ds(at[0], 16)].at[:, pl.ds(at[1], 64)], tile, loaded)
+        send(tile.at[pl.ds(at[2], 8)], out)
+
+    x, (row, column, within) = normal(32, 128, dtype=np.float16), starts
+    tile = operand(16, 64) if tiled else smem(16, 64, dtype=x.dtype)
+    params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
+    call = launch(kernel, like(8, 64, dtype=x.dtype), tile, plgpu.Barrier(), compiler_params=params)
+    simulate(call, np.int32(starts), x).is_clean_unless(code, code, x[row + within :, column:][:8, :64])
 
 
 def test_gathered_rows_beyond_the_array_are_zero():

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 from pallasim.dtypes import FLOAT32, INT32, is_float
+from pallasim.frontend.gpu.alignment import check_window
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
 from pallasim.frontend.primitives.refs import as_value, resolve
 from pallasim.frontend.source_lines import is_users
@@ -26,7 +27,8 @@ def _patches(tr: GpuTranslator, images: Value, im2col: Any, *indexers: Any) -> V
         raise Unsupported("an `im2col_ref` that is indexed in several steps", "index it with a single `.at[...]`")
     rows, *offsets, channels = indexers[0].indices
     counted = tr.value("iota", [], ArrayType((rows.size,), INT32))
-    window, coordinates = tr.arithmetic("add", counted, as_value(rows.start)), []
+    window = tr.arithmetic("add", counted, as_value(rows.start))
+    coordinates: list[Value] = []
     axes = zip(im2col.spatial_out_shape(images.type.shape), im2col.padding, offsets, strict=True)
     for size, (before, _), offset in reversed(list(axes)):
         corner = tr.arithmetic("sub", tr.arithmetic("rem", window, size), before)
@@ -51,6 +53,7 @@ def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
         axes = tr.cluster_axes(params["collective_axes"])
         attributes |= {"axes": axes, "leader_tracked": leader is not None, "split": getattr(leader, "axis", None)}
     with tr.when(predicate_of(eqn, operands)):
+        check_window(tr, source, tr.tilings.get(target, ()))
         name = "copy_in_together" if "axes" in attributes else "copy_in"
         tr.emit(name, [source, target, tr.barrier(barrier)], **attributes)
 
@@ -62,6 +65,7 @@ def _copy_out(tr: GpuTranslator, eqn: Any, source: Value, target: Value, *leaves
     local = [each for each in of_target if type(each).__name__ != "MulticastRef"]
     with tr.when(predicate_of(eqn, leaves)):
         source, target = resolve(tr, source, of_source), resolve(tr, target, local)
+        check_window(tr, target, tr.tilings.get(source, ()))
         for each in [target] if len(local) == len(of_target) else tr.on_every_device(target):
             tr.emit("copy_out", [source, each], reduction=eqn.params["reduction_op"])
     if eqn.params["commit_group"]:

@@ -115,7 +115,7 @@ class _Emitted:
         elif op.name in _CASTS and operands[0]:
             self.values[op.result] = tr.convert(operands[0], constant(0).type.dtype)
         elif dialect == "arith" and name in _ARITHMETIC and all(operands):
-            self.values[op.result] = tr.arithmetic(_ARITHMETIC[name], *operands)
+            self.values[op.result] = tr.arithmetic(_ARITHMETIC[name], *filter(None, operands))
         elif op.name == "llvm.inline_asm" and all(str(result.type) == "!llvm.void" for result in op.results):
             for instruction in filter(None, map(str.strip, op.attributes["asm_string"].value.split(";"))):
                 self._instruction(instruction, operands)

@@ -55,8 +55,9 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
 def operand_names(jaxpr: Any) -> list[str]:
     """`plgpu.kernel` binds the operands to the body and hands it to `run_scoped`, which names only the scratch."""
     count, scope = len(jaxpr.invars), jaxpr.eqns[0].params.get("jaxpr") if len(jaxpr.eqns) == 1 else None
-    body = scope and definition_of(scope)
-    for eqn in _equations(scope) if body else ():
+    if scope is None or (body := definition_of(scope)) is None:
+        return [""] * count
+    for eqn in _equations(scope):
         for code in eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else ():
             if is_users(code.co_filename) and (code.co_filename, code.co_firstlineno) == (body.file, body.line):
                 names, scratch = code.co_varnames[: code.co_argcount], scope.debug_info.arg_names or ()

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from jax._src.pallas.mosaic_gpu.core import TilingTransform
+
 from pallasim.frontend.gpu.names import telling
 from pallasim.frontend.gpu.translator import GpuTranslator, translates
 from pallasim.frontend.primitives.control import allocations_of
@@ -11,7 +13,9 @@ from pallasim.ir import INDEX, Value
 from pallasim.ir.dialects.gpu import GLOBAL
 
 
-def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], collective: bool) -> list[Value]:
+def call_in_scope(
+    tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], collective: bool, transforms: Sequence[Any] = ()
+) -> list[Value]:
     """Allocates the arguments of `jaxpr` that follow the operands. Threads meet where they allocate together."""
     given = len(operands) - len(jaxpr.constvars)
     allocations = allocations_of(tr, jaxpr, given)
@@ -26,6 +30,8 @@ def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], coll
     tr.unions.update(
         {ref: v.aval for ref, v in zip(refs, jaxpr.invars[given:], strict=True) if hasattr(v.aval, "refs")}
     )
+    for ref, applied in zip(refs, transforms, strict=False):
+        tr.tilings.update({ref: tuple(each.tiling) for each in applied if isinstance(each, TilingTransform)})
     results = tr.call(jaxpr, *operands, *refs)
     if on_chip:
         tr.emit("free", [ref for ref, each in zip(refs, allocations, strict=True) if each in on_chip])
@@ -34,7 +40,8 @@ def call_in_scope(tr: GpuTranslator, jaxpr: Any, operands: Sequence[Value], coll
 
 @translates("run_scoped")
 def _run_scoped(tr: GpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    return call_in_scope(tr, opened(eqn.params["jaxpr"])[0], operands, bool(eqn.params["collective_axes"]))
+    jaxpr, _ = opened(eqn.params["jaxpr"])
+    return call_in_scope(tr, jaxpr, operands, bool(eqn.params["collective_axes"]), eqn.params["ref_transforms"])
 
 
 @translates("run_state")

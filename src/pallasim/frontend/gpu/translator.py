@@ -15,10 +15,12 @@ from jax._src.pallas import utils as pallas_utils
 from pallasim.dtypes import INT32, OBJECT
 from pallasim.frontend import avals
 from pallasim.frontend.gpu import unions
+from pallasim.frontend.gpu.alignment import require_multiple
 from pallasim.frontend.gpu.names import argument_name
 from pallasim.frontend.primitives.refs import as_value, resolve
 from pallasim.frontend.translator import Rule, Translator
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
+from pallasim.ir.builder import Position
 from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory
 
 _RULES: dict[str, Rule] = {}
@@ -45,6 +47,7 @@ class GpuTranslator(Translator):
         self.unions: dict[Value, Any] = {}  # the abstract value of each
         self.members: set[Value] = set()  # of unions
         self.logical: dict[Value, Value] = {}  # the ref that each view of tiles was made from
+        self.tilings: dict[Value, tuple[int, ...]] = {}  # that the user gave to the last dimensions of a ref
         self.spare_names: dict[Allocation, str] = {}  # JAX's own, for buffers that the user's code never names
         self.fixed: dict[str, Allocation] = {}  # what a launch has one of
 
@@ -80,7 +83,9 @@ class GpuTranslator(Translator):
             case "UnswizzleRef" | "IdentityTransform":
                 return ref
             case "UntilingTransform":
-                return self._untiled(ref, len(transform.tiling))
+                untiled = self._untiled(ref, len(transform.tiling))
+                self.tilings[untiled] = tuple(transform.tiling)
+                return untiled
             case "ExpandLeadingBatchDimensionsTransform":
                 rows, columns = ref.type.shape
                 batch = transform.batch_shape
@@ -95,6 +100,17 @@ class GpuTranslator(Translator):
             case "PeerMemRef":
                 return self.on_device(ref, self.device_number(transform.device_id, transform.device_id_type))
         return super().transform(ref, transform)
+
+    def index(self, ref: Value, positions: Sequence[Position]) -> Value:
+        view = super().index(ref, positions)
+        if tiling := self.tilings.get(ref):
+            tiled = list(zip(positions[len(ref.type.shape) - len(tiling) :], tiling, strict=False))
+            if all(isinstance(position, tuple) for position, _ in tiled):
+                self.tilings[view] = tiling
+            for position, tile in tiled:
+                if isinstance(position, tuple) and position[0].constant is None:  # JAX checks the others
+                    require_multiple(self, [position[0]], tile, "slice")
+        return view
 
     def reshape_ref(self, ref: Value, shape: Sequence[int]) -> Value:
         return self.value("reshape_ref", [ref], replace(ref.type, shape=tuple(shape)))
@@ -139,7 +155,7 @@ class GpuTranslator(Translator):
         return [self.on_device(ref, constant(number)) for number in range(self.mesh.size)]
 
     def device_number(self, device: Any, id_type: Any = pallas_primitives.DeviceIdType.MESH) -> Value | None:
-        leaves, tree = jax.tree.flatten(device)
+        leaves: list[Any] = jax.tree.leaves(device)
         if not leaves:
             return None
         names, shape = self.mesh.names, self.mesh.shape
@@ -148,7 +164,7 @@ class GpuTranslator(Translator):
         def logical(*indices: Any) -> Any:
             own = dict(zip(names, indices[len(leaves) :], strict=True))
             return pallas_primitives.device_id_to_logical(
-                mesh, tree.unflatten(indices[: len(leaves)]), id_type, own.get
+                mesh, jax.tree.unflatten(jax.tree.structure(device), indices[: len(leaves)]), id_type, own.get
             )[0]
 
         operands = [*(self.convert(as_value(leaf), INT32) for leaf in leaves), *map(self.device_index, names)]

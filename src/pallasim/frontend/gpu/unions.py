@@ -27,7 +27,7 @@ def _extent(aval: Any) -> tuple[int, Any]:
 
 
 def allocation(name: str, aval: Any, site: Location) -> Allocation:
-    members = [getattr(each, "ref", each) for each in jax.tree.leaves(aval.refs)]
+    members: list[Any] = [getattr(each, "ref", each) for each in jax.tree.leaves(aval.refs)]
     dtype = min((np.dtype(each.dtype) for each in members), key=bit_width)
     size, _ = _extent(aval)
     if aval.memory_space.value == "smem":

@@ -51,6 +51,7 @@ SIGNATURES = {
     "copy_in": Signature("source target barrier", writes=("target",)),  # outside; by_hand
     "copy_in_together": Signature("source target barrier", writes=("target",)),  # those, axes; leader_tracked; split
     "copy_out": Signature("source target", writes=("target",)),  # reduction
+    "check_start": Signature("start", addresses=("start",)),  # divisor; of: a "row", "window" or "slice"
     "commit_copies": Signature(),
     "wait_copies": Signature(),  # pending; read_only
     "store_in_block": Signature("value target barrier", writes=("target",)),  # reduction

@@ -36,6 +36,12 @@ def _within(outer: Any, inner: Any) -> Any:
     return outer.start + inner * step
 
 
+def starts_before(window: View) -> bool:
+    """A load may. An H100 stops a store that does with an illegal instruction."""
+    parts = window.step[:-1] if window.array is None and isinstance(window.step, tuple) else ()
+    return any((part.start if type(part) is slice else part) < 0 for part in parts if not np.ndim(part))
+
+
 def clip(window: View) -> tuple[View | None, Any]:
     """The part of a whole window that is inside the array, if any, and where that part lies in the window."""
     if window.array is not None or not isinstance(window.step, tuple):

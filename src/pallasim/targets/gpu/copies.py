@@ -14,7 +14,7 @@ from pallasim.machine.shadow import ATOMIC, READ, WRITE
 from pallasim.machine.views import View
 from pallasim.targets.gpu.atomics import update
 from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.clipping import clip, whole_window
+from pallasim.targets.gpu.clipping import clip, starts_before, whole_window
 from pallasim.targets.gpu.fences import check_overwrite, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
 
@@ -126,7 +126,10 @@ def _check_agreement(
 
 def _copy_out(thread: GpuThread, site: Location, source: View, target: View, reduction: str | None) -> None:
     thread.copy_reads.latest = use_smem(thread, site, source, READ, thread.copy_reads)
-    inside, place = (target, ...) if target.array is not None else clip(whole_window(target))
+    window = target if target.array is not None else whole_window(target)
+    if starts_before(window):
+        thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
+    inside, place = clip(window)
     if inside is None:
         return
     # Only the edges of the array clip. What leaves the indexed view elsewhere lands on its neighbours.
@@ -135,6 +138,28 @@ def _copy_out(thread: GpuThread, site: Location, source: View, target: View, red
     value = access.fetch(thread, site, source, "copy")[place]
     access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
     update(thread, site, inside, value, reduction, "copy")
+
+
+def _check_start(thread: GpuThread, site: Location, start: int, divisor: int, of: str) -> None:
+    if not start % divisor:
+        return
+    message, outcome = {
+        "row": ("the rows of this copy do not start at a multiple of 16 bytes", "stops with an illegal instruction"),
+        "window": (
+            "this copy's window in GMEM does not start at a tile of its buffer in SMEM",
+            "loses part of each tile",
+        ),
+        "slice": ("this slice of a tiled buffer does not start at a tile", "takes the next whole tile"),
+    }[of]
+    finding = Finding(
+        kind="illegal" if of == "row" else "broken-contract",
+        code="gpu-copy-start-alignment" if of == "row" else "gpu-tile-alignment",
+        message=message,
+        locations=(site.labelled(f"starts at {start}, which is not a multiple of {divisor}"),),
+        notes=(f"the GPU {outcome}",),
+        help="round the start down, and mask what is not needed",
+    )
+    thread.machine.report(finding, thread)
 
 
 def _commit_copies(thread: GpuThread, site: Location) -> None:
@@ -154,6 +179,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy_in": _copy_in,
     "copy_in_together": _copy_in_together,
     "copy_out": _copy_out,
+    "check_start": _check_start,
     "commit_copies": _commit_copies,
     "wait_copies": _wait_copies,
 }

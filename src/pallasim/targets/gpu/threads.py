@@ -32,6 +32,7 @@ class Work(Access):
         self.view = view
         self.kind = kind
         self.queue = queue
+        self.event = thread.event
         self.slot = queue.slot
         self.time = queue.completed + 1
 
