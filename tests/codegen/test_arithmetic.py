@@ -104,6 +104,8 @@ def reference(name, dtype, operands):
         return function(*(each.astype(np.float32) for each in operands)).astype(dtype)
     if bit_width(dtype) == 4 and name == "abs":  # JAX has none for this type
         return function(operands[0].astype(np.int8)).astype(dtype)
+    if bit_width(dtype) == 4 and name == "population_count":  # older XLA counts the bits of the widened number
+        return function(operands[0].astype(np.uint8) & 15).astype(dtype)
     return function(*operands)
 
 

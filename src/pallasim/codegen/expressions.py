@@ -81,7 +81,8 @@ def _broadcast(source: Source, op: Op, x: str) -> str:
 def _slice(source: Source, op: Op, x: str) -> str:
     """On an array that runs backwards NumPy has other routines for `tan` and the like, with other last bits."""
     key = op.attributes["key"]
-    return f"{x}[{source.object(key)}]{'.copy()' * any((part.step or 1) < 0 for part in key)}"
+    backwards = any(isinstance(part, slice) and (part.step or 1) < 0 for part in key)
+    return f"{x}[{source.object(key)}]{'.copy()' * backwards}"
 
 
 def _dtype(source: Source, op: Op) -> str:

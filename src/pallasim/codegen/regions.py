@@ -82,6 +82,8 @@ def can_run_natively(program: Analysis, op: Op) -> bool:
                 return False
         elif inner.name not in (_OF_TARGETS if inner.name in program.operations else _CORE):
             return False
+        if inner.name in costs.ACCESSES and len({each.type.dtype for each in (*inner.operands, *inner.results)}) > 1:
+            return False
         operands = filter(None, inner.operands[1:]) if inner.name == "claim" else inner.operands
         if not all(map(_is_data, (*operands, *inner.results))):
             return False

@@ -58,6 +58,7 @@ class Place:
         )
 
     def fill(self, shape: tuple[int, ...], array: Array, widest: int = WIDEST) -> None:
+        assert array.type.dtype == self.dtype, "wider elements would run past the end"
         for index, width in chunks(self.address.assembly, shape, widest):
             self.of(index).store(array.at(index, width).spread(width))
 

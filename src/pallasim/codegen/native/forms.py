@@ -24,8 +24,10 @@ def is_native(dtype: np.dtype) -> bool:
 
 def has_form(op: Op) -> bool:
     dtypes = [value.type.dtype for value in (*op.operands, *op.results)]
-    if op.name in ("select", "broadcast", "reshape", "transpose", "slice", "concatenate"):
+    if op.name in ("select", "broadcast", "reshape", "transpose", "concatenate"):
         return True
+    if op.name == "slice":
+        return all(isinstance(part, slice) for part in op.attributes["key"])
     if op.name == "reinterpret":
         return bit_width(dtypes[0]) >= 8
     if op.name == "convert" and dtypes[0].itemsize == 1:
@@ -57,7 +59,8 @@ def _has_product(op: Op) -> bool:
 def emit(frame: Frame, op: Op, operands: list[Array]) -> Array:
     type = ArrayType(op.result.type.shape, op.result.type.dtype)
     if op.signature.effect != "elementwise":
-        return _FORMS[op.name](frame, type, *operands, **op.attributes)
+        attributes = {name: value for name, value in op.attributes.items() if name in _ATTRIBUTES}
+        return _FORMS[op.name](frame, type, *operands, **attributes)
     # Work on a smaller operand would be repeated wherever it is broadcast.
     operands = [frame.settled(each) if each.pending and each.type.shape != type.shape else each for each in operands]
     if op.name == "convert":
@@ -210,6 +213,8 @@ def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: A
     return _converted(frame, frame.get(slot), type.dtype)
 
 
+# Those that say what an operation computes. Any others are notes for the rules.
+_ATTRIBUTES = ("permutation", "key", "axis", "axes", "operation", "dimensions")
 _FORMS: dict[str, Callable[..., Array]] = {
     "broadcast": _broadcast,
     "reshape": _reshape,
