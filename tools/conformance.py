@@ -1,4 +1,4 @@
-"""Runs test files from a JAX checkout under pallasim, and prints passed, failed by cause, and skipped.
+"""Runs test files from a checkout under pallasim, and prints passed, failed by cause, warnings, and skipped.
 
     python tools/conformance.py ~/src/jax tpu_pallas_test tpu_ops_test --device tpu-v6e
 
@@ -16,12 +16,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parent
-Result = dict[str, str]  # test, outcome, reason, details
+Result = dict[str, str]  # test, outcome, reason, details, warnings
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("checkout", type=Path, help="the root of a JAX checkout")
+    parser.add_argument("checkout", type=Path, help="the root of a checkout of JAX or of a kernel library")
     parser.add_argument("files", nargs="+", help="test files: paths, or names under tests/pallas")
     parser.add_argument("--device", required=True)
     parser.add_argument("--devices", type=int, default=1, help="how many devices the tests see (1)")
@@ -114,6 +114,9 @@ def print_report(results: list[Result], options: argparse.Namespace) -> None:
         else:
             for failure in [f for f in failures if options.show in f["test"] + cause][: options.examples]:
                 print(f"==== {failure['test']}\n{failure['details']}\n")
+    warnings = Counter(line for result in results for line in result.get("warnings", "").splitlines())
+    for warning, count in warnings.most_common() if options.show is None else ():
+        print(f"{count:5}  {warning}")
     counts = Counter(result["outcome"] for result in results)
     ran = counts["passed"] + counts["failed"]
     share = f" ({counts['passed'] / ran:.1%} of those run)" if ran else ""

@@ -47,6 +47,7 @@ class Journal:
         self._plan = plan
         self._log = os.dup(sys.stderr.fileno())
         self._verdict: pytest.TestReport | None = None
+        self._warnings: set[str] = set()
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -68,7 +69,7 @@ class Journal:
             self._write(report.nodeid, "collected")
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self._verdict = None
+        self._verdict, self._warnings = None, set()
         reason = "crashed the process, or passed the time limit"
         self._write(nodeid, "failed", reason, f"{reason}; pytest.log has the stacks", unfinished="yes")
         faulthandler.dump_traceback_later(self._plan["time_limit"], exit=True, file=self._log)
@@ -76,6 +77,10 @@ class Journal:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if self._verdict is None or self._verdict.passed or (report.failed and not self._verdict.failed):
             self._verdict = report
+        for finding in getattr(report, "pallasim", {}).get("findings", ()):
+            if finding["severity"] == "warning":
+                at = finding["locations"][0]
+                self._warnings.add(f"warning[{finding['code']}] at {Path(at['file']).name}:{at['line']}")
         # pytest cancels the timer whenever a phase fails.
         faulthandler.dump_traceback_later(self._plan["time_limit"], exit=True, file=self._log)
 
@@ -86,7 +91,8 @@ class Journal:
         crash = getattr(report.longrepr, "reprcrash", None)
         reason = crash.message if crash else report.longreprtext
         # NumPy's assertions leave the first line empty after the exception's name.
-        self._write(nodeid, report.outcome, re.sub(r"(?<=Error:)\s+", " ", reason), report.longreprtext)
+        reason = re.sub(r"(?<=Error:)\s+", " ", reason)
+        self._write(nodeid, report.outcome, reason, report.longreprtext, warnings="\n".join(self._warnings))
 
     def _write(self, test: str, outcome: str, reason: str = "", details: str = "", **more: str) -> None:
         with open(self._plan["journal"], "a") as journal:
