@@ -107,6 +107,7 @@ class Launch:
     devices: int
     signature: str  # the types of the operands
     memory: tuple[MemorySpace, ...] = field(repr=False)
+    lines: frozenset[Line] = field(repr=False)
     count: int = 0
     steps: int = 0
     flops: int = 0  # of matrix multiplications
@@ -116,13 +117,12 @@ class Launch:
     operands: dict[str, Traffic] = field(default_factory=dict)
     copies: Counter[Location] = field(default_factory=Counter, repr=False)
     idle_copies: Counter[tuple[Location, Location]] = field(default_factory=Counter, repr=False)  # by start and wait
-    lines: frozenset[Line] = field(default=frozenset(), repr=False)
     executed: frozenset[Line] = field(default=frozenset(), repr=False)
     timelines: list[Timeline] = field(default_factory=list, repr=False)
 
     @property
-    def key(self) -> tuple[object, ...]:
-        return self.name, self.site, self.device, self.devices, self.signature, self.memory
+    def key(self) -> tuple[Any, ...]:
+        return self.name, self.device, self.devices, self.signature, self.memory, self.lines
 
     @property
     def bytes_moved(self) -> int:
@@ -144,7 +144,6 @@ class Launch:
             self.operands[name] = self.operands.get(name, Traffic()) + traffic
         self.copies.update(other.copies)
         self.idle_copies.update(other.idle_copies)
-        self.lines |= other.lines
         self.executed |= other.executed
 
 
@@ -170,7 +169,7 @@ class Ledger:
     def extend(self, launches: Iterable[Launch]) -> None:
         for launch in launches:
             if (entry := self._launches.get(key := launch.key)) is None:
-                entry = self._launches[key] = Launch(*key)  # type: ignore[arg-type]
+                entry = self._launches[key] = Launch(launch.name, launch.site, *key[1:])
             entry.add_figures(launch)
             for timeline in launch.timelines:
                 if timeline.marks.keys() - self.faults or self.wants_timeline(launch):

@@ -10,80 +10,93 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
+from typing import NoReturn
 
 _CALLED_BY_XLA = ("pallasim.frontend.callback", "pallasim.launch.", "pallasim.machine.")
+_CLOSING, _DELIVERED = 0, 255  # in the pipe that otherwise carries the numbers of signals
 _RETRY_SECONDS = 0.01
-_PATIENT_RETRIES = 20
+
+
+class _Handler:
+    def __init__(self, hold_launches: Callable[[bool], None]) -> None:
+        self.hold_launches = hold_launches
+        self.on_delivery: Callable[[], object] = lambda: None
+        self._retry: threading.Timer | None = None
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self._cancel_retry()
+        if not _inside_launch(frame):
+            self._deliver()
+        self.hold_launches(True)
+        self._retry = threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number))
+        self._retry.start()
+
+    def deliver_if_pending(self) -> None:
+        if self._cancel_retry():
+            self._deliver()
+
+    def _cancel_retry(self) -> bool:
+        retry, self._retry = self._retry, None
+        if retry:
+            retry.cancel()
+        return bool(retry)
+
+    def _deliver(self) -> NoReturn:
+        self.on_delivery()
+        raise KeyboardInterrupt
 
 
 @contextmanager
-def on_interrupt(stop_launch: Callable[[], None]) -> Iterator[None]:
-    """Does nothing where Ctrl-C already has a handler, be it the program's or that of an enclosing call."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-    retry: threading.Timer | None = None
-    retries = 0
+def on_interrupt(hold_launches: Callable[[bool], None]) -> Iterator[None]:
+    """`hold_launches` gets True when Ctrl-C arrives, and False once the program has its KeyboardInterrupt.
 
-    def handle(number: int, frame: FrameType | None) -> None:
-        nonlocal retry, retries
-        retries = retries + 1 if retry else 0
-        if retry:
-            retry.cancel()
-            retry = None
-        if not _inside_launch(frame):
-            raise KeyboardInterrupt
-        stop_launch()
-        retry = threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number))
-        retry.start()
-        if retries > _PATIENT_RETRIES:
-            raise KeyboardInterrupt  # only an error gets XLA out of a compiled loop of launches
-
-    def stop_if_handled_here() -> None:
-        if signal.getsignal(signal.SIGINT) is handle:
-            stop_launch()
-
-    signal.signal(signal.SIGINT, handle)
-    try:
-        with _watching(stop_if_handled_here):
+    A handler that Ctrl-C already has stays, be it the program's or that of an enclosing call.
+    """
+    handler = signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+    with ExitStack() as stack:
+        if handler is signal.default_int_handler:
+            handler = stack.enter_context(_handling(hold_launches))
+        try:
             yield
+        finally:
+            if isinstance(handler, _Handler):
+                handler.deliver_if_pending()
+
+
+@contextmanager
+def _handling(hold_launches: Callable[[bool], None]) -> Iterator[_Handler]:
+    """A second thread acts as soon as SIGINT arrives, unless an event loop has the wake-up descriptor."""
+    handler = _Handler(hold_launches)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+
+    def watch() -> None:
+        while (number := os.read(reader, 1)[0]) != _CLOSING:
+            if number in (signal.SIGINT, _DELIVERED) and signal.getsignal(signal.SIGINT) is handler:
+                hold_launches(number != _DELIVERED)
+
+    # Through the pipe, so that it comes after the signal that it answers.
+    handler.on_delivery = lambda: os.write(writer, bytes([_DELIVERED]))
+    watcher = threading.Thread(target=watch, name="pallasim interrupts", daemon=True)
+    watcher.start()
+    signal.signal(signal.SIGINT, handler)
+    previous = signal.set_wakeup_fd(writer)
+    if previous != -1:
+        signal.set_wakeup_fd(previous)
+    try:
+        yield handler
     finally:
-        if signal.getsignal(signal.SIGINT) is handle:
+        if signal.getsignal(signal.SIGINT) is handler:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        if retry:
-            retry.cancel()
-            raise KeyboardInterrupt
+        signal.set_wakeup_fd(previous)
+        os.write(writer, bytes([_CLOSING]))  # closing is not enough: a forked child may hold the pipe open
+        watcher.join()
+        os.close(writer)
+        os.close(reader)
 
 
 def _inside_launch(innermost: FrameType | None) -> bool:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(innermost))
     return any(module.startswith(_CALLED_BY_XLA) or module.endswith(".buffer_callback") for module in modules)
-
-
-@contextmanager
-def _watching(action: Callable[[], None]) -> Iterator[None]:
-    """Calls `action` from another thread as soon as SIGINT arrives, unless an event loop has the descriptor."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-
-    def watch() -> None:
-        while 0 not in (signals := os.read(reader, 64)):
-            if signal.SIGINT in signals:
-                action()
-
-    watcher = threading.Thread(target=watch, name="pallasim interrupts", daemon=True)
-    watcher.start()
-    previous = signal.set_wakeup_fd(writer)
-    if previous != -1:
-        signal.set_wakeup_fd(previous)
-    try:
-        yield
-    finally:
-        signal.set_wakeup_fd(previous)
-        os.write(writer, bytes(1))  # closing is not enough: a forked child may hold the pipe open
-        watcher.join()
-        os.close(writer)
-        os.close(reader)

@@ -32,6 +32,7 @@ class Run:
         self._nested_launches = 0
         self._raised = FindingSet()  # findings that reached the program as exceptions, or belong to nested runs
         self._ending = ""
+        self._broken_off = False
         self.quit_in_debugger = False
 
     @property
@@ -173,8 +174,8 @@ def _simulate(settings: Settings) -> Iterator[Run]:
 
 def _break_off(run: Run) -> None:
     """Stops the launches that XLA has yet to make too, and waits until the running one has said where it was."""
-    run._simulation.observer.watchdog.interrupted = True
-    run.cancel()
+    run._broken_off = True
+    run._simulation.observer.watchdog.hold(True)
     run._simulation.finish(completed=False)
 
 
@@ -223,7 +224,7 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
         observer.stops_at, observer.debug = run._fails, (outer or run)._debug
     _open_runs.append(run)
     try:
-        with on_interrupt(_cancel_launches), devices.impersonate(chip, settings.devices), intercept(simulation):
+        with on_interrupt(_hold_launches), devices.impersonate(chip, settings.devices), intercept(simulation):
             try:
                 yield run
             except KeyboardInterrupt:
@@ -244,9 +245,9 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
             run._report().write(files.report, files.trace)
 
 
-def _cancel_launches() -> None:
-    for run in _open_runs[-1:]:
-        run.cancel()
+def _hold_launches(holds: bool) -> None:
+    for run in _open_runs:
+        run._simulation.observer.watchdog.hold(holds or run._broken_off)
 
 
 def silenced(finding: Finding) -> bool:

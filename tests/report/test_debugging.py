@@ -29,7 +29,7 @@ def on_a_grid():
 
 def on_subcores():
     mesh = plsc.VectorSubcoreMesh(core_axis_name="core", subcore_axis_name="subcore", num_cores=1, num_subcores=2)
-    pl.kernel(lambda _: pl.debug_print("at {}", lax.axis_index("subcore")), out_type=like(8, 128), mesh=mesh)()
+    pl.kernel(lambda _: pl.debug_print("at", lax.axis_index("subcore")), out_type=like(8, 128), mesh=mesh)()
 
 
 def on_blocks():

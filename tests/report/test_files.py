@@ -121,13 +121,19 @@ def test_ctrl_c_says_where_the_kernel_was_and_writes_the_report(start, tmp_path,
     process = start(ENDLESS.format(devices=devices, main=main), *words)
     assert any("running" in line for line in process.stdout)
     process.send_signal(signal.SIGINT)
-    out, _ = process.communicate(timeout=60)
+    out, _ = process.communicate(timeout=30)
     assert process.returncode and "the launch was interrupted" in out and "@pl.loop(0, 2**31 - 1)" in out
     assert "the launch was interrupted" in (tmp_path / "out.html").read_text("utf-8")
 
 
 def test_quitting_the_debugger_ends_the_program_with_its_report(start, tmp_path):
-    process = start("import programs\nprograms.racy()\nprint('went on')", *RUN, "--pdb", "--report=out", "test_it.py")
+    process = start(
+        "import programs\nprograms.racy()\nimport time; time.sleep(30)\nprint('went on')",
+        *RUN,
+        "--pdb",
+        "--report=out",
+        "test_it.py",
+    )
     out, _ = process.communicate("p buffer.shape\nq\n")
     assert process.returncode == 1 and "(8, 128)" in out and "went on" not in out and "Traceback" not in out
     assert programs.RACE in (tmp_path / "out").read_text("utf-8")

@@ -60,10 +60,10 @@ def test_many_blocks_shrink_to_the_lanes_of_the_finding(page_of):
 
 def test_choosing_a_finding_shows_its_launch(page_of):
     page = page_of(lambda: [shown.matmul(), programs.warned(), programs.racy()])
-    assert page.input_value("#launch") == "2"
+    assert page.input_value("#launch") == "1"
     page.click(".finding.warning summary")
     page.wait_for_selector("#timeline.warning")
-    assert page.input_value("#launch") == "1" and page.locator("#plot .marked").count() == 1
+    assert page.input_value("#launch") == "0" and page.locator("#plot .marked").count() == 1
 
 
 def test_figures_memory_and_lines_that_never_ran(page_of):

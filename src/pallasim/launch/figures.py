@@ -8,7 +8,7 @@ from typing import Literal
 
 from pallasim.chips import Chip
 from pallasim.dtypes import bit_width
-from pallasim.events import Launch, MappedBuffer, MemorySpace, Traffic
+from pallasim.events import Launch, Line, MappedBuffer, MemorySpace, Traffic
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Kernel, gpu_resources
 from pallasim.launch.workloads import Workload
@@ -21,7 +21,8 @@ def describe(kernel: Kernel, chip: Chip) -> Launch:
     inputs, outputs = (", ".join(map(_type, operands)) for operands in (kernel.inputs, kernel.outputs))
     spaces = _gpu_memory(kernel, chip) if kernel.target == "gpu" else _tpu_memory(kernel, chip)
     memory = tuple(space for space in spaces if space.used)
-    return Launch(kernel.name, kernel.site, chip.name, kernel.mesh.size, f"({inputs}) → ({outputs})", memory)
+    lines = frozenset((op.site.file, op.site.line) for op in kernel.walk() if op.site != kernel.site)
+    return Launch(kernel.name, kernel.site, chip.name, kernel.mesh.size, f"({inputs}) → ({outputs})", memory, lines)
 
 
 def measure(
@@ -30,9 +31,8 @@ def measure(
     """`parts` has each workload with the number of times that it ran, on so many of the mesh's devices."""
     flops = vector_flops = 0
     bf16_flops = 0.0
-    lines, executed = set(), set()
+    executed: set[Line] = set()
     for workload, times in parts:
-        lines |= workload.lines
         if times:
             executed |= workload.lines
             flops += times * workload.flops
@@ -60,7 +60,6 @@ def measure(
         operands=operands,
         copies=copies,
         idle_copies=idle_copies,
-        lines=frozenset(lines),
         executed=frozenset(executed),
     )
 

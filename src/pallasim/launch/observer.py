@@ -49,6 +49,7 @@ class _Launch:
 
     executable: Executable
     devices: Mapping[int, Operands]
+    skipped: bool = False
     seen: set[int] = field(default_factory=set)
     timeline: Timeline | None = None  # of the devices so far
     runs: dict[int, tuple[Machine, Marker]] = field(default_factory=dict)  # by seed
@@ -80,6 +81,7 @@ class Observer:
         kernel, launch.devices = executable.kernel, devices
         self.watchdog.kernel, self.watchdog.share = kernel.name, (len(launch.seen), kernel.mesh.size // len(devices))
         launch.seen.update(devices)
+        launch.skipped = not self.watchdog.admits_launch()
         wanted = bool(self._options.events), self._options.nans
         if not any(wanted):
             return executable
@@ -127,6 +129,8 @@ class Observer:
         """The findings to report."""
         launch = self._launch
         assert launch is not None
+        if launch.skipped:  # its inputs may be garbage
+            findings, launch.runs = [], {}
         if self._options.nans:
             findings = nans.judged(findings, outputs_of(launch.devices))
         if launch.runs:

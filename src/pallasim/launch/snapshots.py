@@ -6,6 +6,8 @@ from types import FrameType
 
 import numpy as np
 
+from pallasim.dtypes import FLOAT32
+from pallasim.ir import Allocation
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.garbage import pattern
 from pallasim.machine.threads import Thread
@@ -36,6 +38,8 @@ def _contents(buffer: Buffer) -> np.ndarray:
     if array.dtype.hasobject:
         counts = [getattr(each, "value", getattr(each, "completed", 0)) for each in array.flat]
         return np.reshape(counts, array.shape)
+    if isinstance(buffer.key, Allocation) and array.dtype == FLOAT32:  # in which a GPU may keep narrower floats
+        array = array.astype(buffer.key.type.dtype, copy=False)
     if buffer.missing:
         return np.where(False if buffer.written is None else buffer.written, array, pattern(array.dtype, 0))
     return array if buffer.frozen else array.copy()

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pallasim.events import Progress
 from pallasim.machine.machine import Machine
 
+_INTERRUPTED = "was interrupted"
 _PERIOD = 0.05  # seconds
 _QUIET_START = 1.0
+_PATIENCE = 0.2  # with a program that goes on launching after Ctrl-C
 
 
 class Watchdog:
@@ -18,15 +20,27 @@ class Watchdog:
         self.show: Callable[[Progress | None], None] | None = None  # gets None when the launch is over
         self.kernel = ""
         self.share = 0, 1  # which of the launch's devices runs, and of how many, if they run one after another
-        self.interrupted = False  # while it holds, further launches stop as they start
+        self._held_since: float | None = None
         self._machine: Machine | None = None
         self._runs = 0
         self._started = self._spent = 0.0
-        self._running = self._shown = False
+        self._running = self._shown = self._reported = False
         self._reason: str | None = None
         self._limit: float | None = None
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
+
+    def hold(self, holds: bool) -> None:
+        """After Ctrl-C, launches stop as they start, until the program has had its KeyboardInterrupt."""
+        self._held_since = (self._held_since or time.monotonic()) if holds else None
+        if holds:
+            self.stop(_INTERRUPTED)
+
+    def admits_launch(self) -> bool:
+        """False if the next one will be stopped at once, for a reason that an earlier one has reported."""
+        if self._held_since and time.monotonic() > self._held_since + _PATIENCE:
+            raise InterruptedError("pallasim was interrupted")  # only an error gets XLA out of a loop of launches
+        return not (self._reported and (self._held_since or self.share[0]))
 
     def start(self, limit: float | None) -> None:
         with self._lock:
@@ -41,14 +55,15 @@ class Watchdog:
     def watch(self, machine: Machine) -> None:
         self._machine = machine
         self._runs += 1
-        if self.interrupted:
-            self._reason = "was interrupted"
+        if self._held_since:
+            self._reason = _INTERRUPTED
         machine.stop = self._reason
 
     def finish(self) -> str | None:
         """Why the launch was stopped, if it was."""
         with self._lock:
             self._machine, self._running, self._spent = None, False, time.monotonic() - self._started
+            self._reported = bool(self._reason)
             if self._shown and self.show:
                 self._shown = False
                 self.show(None)

@@ -12,7 +12,8 @@ from pallasim.settings import Files, Settings, split_names
 
 MARKER_HELP = (
     "pallasim(device=None, *, expect=None, devices, seed, schedules, timeout, strict, ignore, nans, tag_prints): "
-    "simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or code is reported"
+    "simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or code is "
+    "reported"
 )
 _NOT_FOR_ONE_TEST = {"report", "trace", "record", "pdb"}
 _NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {

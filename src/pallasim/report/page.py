@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else. Jinja escapes every text, and the script sets only text nodes."""
+"""The report as one HTML file that needs no other. Jinja escapes every text, and the script sets only text nodes."""
 
 import linecache
 from collections.abc import Iterable, Iterator
