@@ -31,7 +31,9 @@ def call_in_scope(
         {ref: v.aval for ref, v in zip(refs, jaxpr.invars[given:], strict=True) if hasattr(v.aval, "refs")}
     )
     for ref, applied in zip(refs, transforms, strict=False):
-        tr.tilings.update({ref: tuple(each.tiling) for each in applied if isinstance(each, TilingTransform)})
+        for each in applied:
+            if isinstance(each, TilingTransform):
+                tr.tilings[ref] = tuple(each.tiling)
     results = tr.call(jaxpr, *operands, *refs)
     if on_chip:
         tr.emit("free", [ref for ref, each in zip(refs, allocations, strict=True) if each in on_chip])

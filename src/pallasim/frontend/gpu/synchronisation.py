@@ -66,8 +66,9 @@ def _signal_everywhere(tr: GpuTranslator, eqn: Any, *leaves: Value) -> None:
 def _try_cancel(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     trees = [eqn.params["result_transforms_tree"], eqn.params["barrier_transforms_tree"]]
     answer, barrier = tr.refs(operands[:2], trees, operands[2:])
-    all_threads = tr.thread_name in eqn.params.get("collective_axes", [tr.thread_name])
-    tr.emit("try_cancel", [answer, tr.barrier(barrier)], all_threads=all_threads)
+    names = eqn.params.get("collective_axes", [*tr.cluster_names, tr.thread_name])
+    axes = tr.cluster_axes([name for name in names if name != tr.thread_name])
+    tr.emit("try_cancel", [answer, tr.barrier(barrier)], all_threads=tr.thread_name in names, axes=axes)
 
 
 @translates("query_cluster_cancel")

@@ -69,6 +69,6 @@ SIGNATURES = {
     "tmem_load": Signature("ref"),
     "tmem_store": Signature("ref value", writes=("ref",)),
     # Cluster launch control. The answer is the number of the cancelled cluster, or -1.
-    "try_cancel": Signature("answer barrier", writes=("answer",)),  # all_threads
+    "try_cancel": Signature("answer barrier", writes=("answer",)),  # all_threads; axes
     "cancelled": Signature("answer"),
 }

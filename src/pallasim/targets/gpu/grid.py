@@ -123,12 +123,14 @@ def _on_device(thread: GpuThread, site: Location, view: View, peer: Device) -> V
     return view.rebased(scopes.in_gmem(peer, view.buffer.key))
 
 
-def _try_cancel(thread: GpuThread, site: Location, answer: View, barrier: View, all_threads: bool) -> None:
-    """One thread of the cluster asks, and the answer goes to all of its blocks."""
+def _try_cancel(
+    thread: GpuThread, site: Location, answer: View, barrier: View, all_threads: bool, axes: tuple[int, ...]
+) -> None:
+    """The first of the threads and blocks that call it together asks, and the answer goes to the whole cluster."""
     block, device = thread.block, thread.block.device
     asks = not (all_threads and thread.warpgroup.index)
     access.element(thread, site, barrier).arrive(thread, site, _ANSWER_BYTES if asks else 0)
-    if not asks or any(block.place):
+    if not asks or any(block.place[axis] for axis in axes):
         return
     # The first seed fills the chip, as the hardware does. Others leave it nearly empty, so small grids are stolen too.
     while (device.resident < 2 or not thread.machine.settings.seed) and device.admit():

@@ -17,12 +17,13 @@ def run(machine: Machine, job: Job) -> None:
         buffers = operand_buffers(kernel, operands, shared=[*kernel.inputs, *kernel.outputs])
         for allocation in plan_of(kernel, job.chip).widened.intersection(buffers):
             buffers[allocation].array = widened(buffers[allocation].array)
-        devices[number] = Device(machine, job, number, devices, semaphores.adopt(number, buffers))
+        buffers |= semaphores.given_counters(kernel, number, operands.inputs)
+        devices[number] = Device(machine, job, number, devices, buffers)
     relays = Relays(machine.new_slot) if plan_of(kernel, job.chip).can_form_long_chains else None
     for device in devices.values():
         device.relays = relays
         device.admit()
     machine.run()
     for device in devices.values():
-        semaphores.finish(device, job.devices[device.number].outputs)
         seal_outputs(machine, kernel, device.operands)
+        semaphores.finish(device, job.devices[device.number].outputs)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pallasim.findings import Finding, Location
-from pallasim.ir import Allocation
+from pallasim.ir import Allocation, Kernel
 from pallasim.machine.access import element
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.semaphores import Semaphore
@@ -31,15 +31,17 @@ def counters(device: int, allocation: Allocation, key: Any) -> Buffer:
     return Buffer(allocation.name, array, initialized=True, frozen=True, key=key)
 
 
-def adopt(device: int, operands: dict[Allocation, Buffer]) -> dict[Allocation, Buffer]:
-    """Replaces the buffers of semaphore operands, which hold their counts."""
-    adopted: dict[Buffer, Buffer] = {}
-    for allocation, buffer in operands.items():
-        if allocation.type.holds != "data" and buffer not in adopted:
-            adopted[buffer] = counters(device, allocation, buffer.key)
-            for counter, count in zip(adopted[buffer].array.flat, buffer.array.flat, strict=True):
-                counter.value, counter.watched = 0 if buffer.missing else int(count), True
-    return {allocation: adopted.get(buffer, buffer) for allocation, buffer in operands.items()}
+def given_counters(kernel: Kernel, device: int, inputs: Sequence[np.ndarray]) -> dict[Allocation, Buffer]:
+    """The operands that are semaphores. They hold their counts between launches, so they need not end at zero."""
+    buffers: dict[Allocation, Buffer] = {}
+    for position, (allocation, counts) in enumerate(zip(kernel.inputs, inputs, strict=True)):
+        if allocation.type.holds != "data":
+            buffer = buffers[allocation] = counters(device, allocation, allocation)
+            for counter, count in zip(buffer.array.flat, counts.flat, strict=True):
+                counter.value, counter.watched = int(count), True
+            if position in kernel.aliases:
+                buffers[kernel.outputs[kernel.aliases[position]]] = buffer
+    return buffers
 
 
 def finish(device: Device, outputs: Sequence[np.ndarray]) -> None:
