@@ -18,7 +18,9 @@ from pallasim.frontend.devices.patches import Patches
 
 CUDA_VERSION = 13000
 _CUDA_LIBRARY = SimpleNamespace(
-    cuda_runtime_get_version=lambda: CUDA_VERSION, cuda_driver_get_version=lambda: CUDA_VERSION
+    cuda_runtime_get_version=lambda: CUDA_VERSION,
+    cuda_driver_get_version=lambda: CUDA_VERSION,
+    cuda_supports_multicast=lambda device: True,
 )
 
 
