@@ -207,3 +207,15 @@ def test_an_input_in_hbm_that_the_kernel_overwrites_is_unchanged_for_the_caller(
     x = jnp.zeros((8, 128))
     simulate(from_hbm(kernel, like(8, 128)), x).is_clean(np.ones((8, 128)))
     assert not x.any()
+
+
+@pytest.mark.parametrize("rows", [0, 8])
+def test_a_regular_semaphore_counts_the_copies_that_are_not_empty(rows):
+    def kernel(size, x, out, sem):
+        out[...] = jnp.zeros_like(out)
+        part = pl.ds(0, pl.multiple_of(size[0], 8))
+        pltpu.make_async_copy(x.at[part], out.at[part], sem).start()
+        pl.semaphore_wait(sem, size[0] // 8)
+
+    x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, HBM], scratch_shapes=[REGULAR])
+    simulate(call, np.array([rows], np.int32), x).is_clean(x * (rows > 0))

@@ -36,10 +36,7 @@ def _dma_start(
     if not size:
         if bounds.has_negative_size(source) or bounds.has_negative_size(target):
             core.machine.report(_negative_size(site, source, target), core)
-        for view, holder in ((source_semaphore, None), (semaphore, peer)):
-            if view is not None and not _counts_bytes(view):
-                element(core, site, on_peer(view, holder)).signal(core, site, 1, ())
-        return
+        return  # an empty copy touches nothing, not even its semaphores
     if peer is not None and target.buffer.key in core.device.sharing.remote_inputs:
         _let_fetch_inputs(core, peer)
     arrived = element(core, site, on_peer(semaphore, peer))
@@ -48,11 +45,6 @@ def _dma_start(
     if sent is not None:
         sent.signal(core, site, size if sent.counts_bytes else 1, (read,))
     arrived.signal(core, site, size if arrived.counts_bytes else 1, (read, write) if sent is None else (write,))
-
-
-def _counts_bytes(semaphore: View) -> bool:
-    """An empty copy does not touch a semaphore that does, whose index may then be out of range."""
-    return all(each.counts_bytes for each in semaphore.buffer.array.flat[:1])
 
 
 def _let_fetch_inputs(core: Core, peer: Core) -> None:
@@ -88,7 +80,7 @@ def _negative_size(site: Location, source: View, target: View) -> Finding:
 
 
 def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
-    if (size := ref.byte_count) or not _counts_bytes(semaphore):
+    if size := ref.byte_count:
         awaited = element(core, site, semaphore)
         awaited.wait(core, site, size if awaited.counts_bytes else 1)
 
