@@ -28,6 +28,33 @@ def test_read_before_the_copy_arrived(bug):
     assert all("`tile`" in finding.message and "barrier_wait" in finding.help for finding in outcome.findings)
 
 
+@both
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stage_is_refilled_while_another_thread_reads_it(seed, bug):
+    def kernel(x, out, tiles, loaded, consumed):
+        @only(0)
+        def _():
+            for row in range(3):
+                if row == 2 and not bug:
+                    plgpu.barrier_wait(consumed)
+                plgpu.copy_gmem_to_smem(x.at[row], tiles.at[row % 2], loaded.at[row])  # !
+                if row == 1 and bug:
+                    plgpu.barrier_wait(consumed)
+
+        @only(1)
+        def _():
+            for row in range(3):
+                plgpu.barrier_wait(loaded.at[row])
+                if row == 0 and bug:
+                    plgpu.barrier_arrive(consumed)
+                out[row] = tiles[row % 2]  # !
+                if row == 0 and not bug:
+                    plgpu.barrier_arrive(consumed)
+
+    call = launch(kernel, like(3, 128), smem(2, 128), plgpu.Barrier(num_barriers=3), plgpu.Barrier(), **TWO_THREADS)
+    simulate(call, ROWS, seed=seed).is_clean_unless(bug, "unordered-access", ROWS)
+
+
 @pytest.mark.parametrize("fence", ["before the store", "by the writer", "before the wait", "by the issuer"])
 def test_the_fence_lies_between_the_store_and_the_copy(fence):
     def at(place):

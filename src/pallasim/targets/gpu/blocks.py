@@ -5,7 +5,6 @@ A buffer is made when it is first asked for, by its own block or by another, and
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -50,8 +49,9 @@ class BlockBarrier(Barrier):
 
     def __init__(self, block: Block, name: str, kind: BarrierKind) -> None:
         # On a cluster barrier, each block along each group of axes arrives, and the block itself only once.
-        shape = block.device.plan.cluster
-        blocks = 1 + sum(math.prod(shape[axis] for axis in axes) - 1 for axes in kind.groups)
+        blocks = 1
+        for axes in kind.groups:
+            blocks += len(block.along(axes)) - 1
         super().__init__(name, kind.arrivals * blocks, block.device.machine.new_slot(), block.device.plan.solo)
         self.kind = kind
 

@@ -51,7 +51,7 @@ def _copy_in(
     thread: GpuThread, site: Location, source: View, target: View, view: View, outside: str, by_hand: bool
 ) -> None:
     """Unless it is written `by_hand`, the copy is `emit_pipeline`'s, which refills a buffer without a fence."""
-    barrier = element(thread, site, view)
+    barrier = element(thread, site, view) if view.array is None else view.array.item()
     plain = source.buffer.frozen and source.guard is source.buffer
     value = source.array if plain else _read_gmem(thread, site, source, barrier, outside)
     _write_smem(thread, site, target, value, barrier, by_hand)

@@ -29,6 +29,7 @@ class Plan:
         refs = [ref for op in reaching for ref in op.operands if ref and self.cluster_size > 1]
         self.reached_by_other_blocks = frozenset(root for ref in refs for root in ref.roots)
         self._recorded = {each for each, uses in kernel.uses.items() if not uses.isdisjoint(ASYNCHRONOUS)}
+        self.has_collective_tmem = any(each.details.collective for each in tmem_peak(kernel))
         self.widened = _only_multiplied(kernel)
         self.resident_clusters = max(1, chip.cores * self._blocks_per_core(kernel, chip) // self.cluster_size)
         waits = not kernel.operations.isdisjoint(["semaphore_wait", "semaphore_read"])

@@ -74,14 +74,14 @@ def _free(thread: GpuThread, site: Location, *views: View, last: bool = False) -
 
 def _check_ended(thread: GpuThread, known: Clock, goes_on: bool) -> None:
     block = thread.block
-    remote = block.device.plan.reached_by_other_blocks
+    remote, busy = block.device.plan.reached_by_other_blocks, _has_work(block, known)
     for buffer, (site, last) in block.ended.items():
         severity: Severity = "error" if goes_on or not last else "warning"
         if buffer.array.dtype.hasobject:
             for barrier in buffer.array.flat:
                 barrier.close(thread, site, severity, others_may_arrive=goes_on and len(block.cluster.blocks) > 1)
         elif buffer.key not in remote or not goes_on:
-            if buffer.shadow and (severity == "error" or buffer.key in remote or _has_work(block, known)):
+            if busy or buffer.key in remote:
                 _check_buffer(thread, buffer, site, known, severity)
             if goes_on:
                 buffer.forget()
@@ -90,8 +90,12 @@ def _check_ended(thread: GpuThread, known: Clock, goes_on: bool) -> None:
 
 
 def _has_work(block: Block, known: Clock) -> bool:
-    queues = (queue for thread in block.cluster.threads for queue in thread.queues)
-    return any(queue.latest and not queue.latest.precedes(known) for queue in queues)
+    """Incoming copies do not count, since their barriers report them."""
+    for thread in block.cluster.threads:
+        for queue in thread.queues:
+            if queue.latest and not queue.latest.precedes(known):
+                return True
+    return False
 
 
 def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Clock, severity: Severity) -> None:
@@ -106,8 +110,7 @@ def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Cloc
 def end_cluster(cluster: Cluster) -> None:
     for block in cluster.blocks.values():
         # Mosaic GPU ends a kernel with a cluster barrier only if it has collective TMEM.
-        together = any(getattr(allocation.details, "collective", False) for allocation in block.views)
-        first, *others = cluster.threads if together else block.warpgroups
+        first, *others = cluster.threads if block.device.plan.has_collective_tmem else block.warpgroups
         known = first.clock.copy()
         for other in others:
             join(known, other.clock)

@@ -18,7 +18,7 @@ class StageShadow(Shadow):
     def admit(self, work: Access, clock: Clock) -> bool:
         """Records `work` if it plainly races with nothing. Otherwise the general check has to look."""
         view, kind, recent = work.view, work.kind, self.recent
-        if self._table is not None or view.array is None or len(recent) > _MOST_ACCESSES:
+        if self._table is not None or self._rows or view.array is None or len(recent) > _MOST_ACCESSES:
             return False
         kept = []
         for other in recent:
