@@ -6,6 +6,7 @@ from jax import lax
 
 from pallasim.dtypes import bit_width, is_float
 from pallasim.frontend import avals
+from pallasim.frontend.devices.products import operand_type
 from pallasim.frontend.translator import Translator, translates
 from pallasim.ir import PREDICATE, ArrayType, Value, constant
 from pallasim.ir.dialects.common import BINARY, REDUCTIONS, UNARY
@@ -99,4 +100,5 @@ def reduce(tr: Translator, eqn: Any, x: Value) -> Any:
 
 @translates("dot_general")
 def _dot(tr: Translator, eqn: Any, left: Value, right: Value) -> Value:
-    return tr.value("dot", [left, right], tr.result_type(eqn), dimensions=eqn.params["dimension_numbers"])
+    sides = [tr.convert(side, operand_type(eqn.params["precision"], side.type.dtype)) for side in (left, right)]
+    return tr.value("dot", sides, tr.result_type(eqn), dimensions=eqn.params["dimension_numbers"])
