@@ -11,6 +11,8 @@ from pallasim.findings import Finding, Location
 EventKind = Literal["work", "copy", "mma", "block", "signal", "wait", "print"]
 Line = tuple[str, int]
 
+_MOST_EVENTS = 500_000
+
 
 class Event(NamedTuple):
     """`start` and `end` are logical: an event comes after the earlier ones of its thread and after its causes."""
@@ -155,7 +157,7 @@ class Ledger:
     """
 
     def __init__(self, events_of_one_launch: int) -> None:
-        self.room = 4 * events_of_one_launch
+        self.room = min(10 * events_of_one_launch, _MOST_EVENTS)
         self.faults: set[object] = set()
         self._launches: dict[object, Launch] = {}
 

@@ -63,7 +63,7 @@ class Files:
 
     def events_to_keep(self, record: bool = False) -> int:
         """Of the start of one launch. Perfetto copes with far more than a page does."""
-        return 200_000 if self.trace else 10_000 if self.report or record else 0
+        return 200_000 if self.trace else 4_000 if self.report or record else 0
 
 
 def _writable(what: str, name: object) -> Path | None:

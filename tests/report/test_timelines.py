@@ -78,7 +78,7 @@ def test_a_late_race_keeps_its_surroundings(record):
     assert (read.kind, copy.kind) == ("work", "copy") and copy.start < read.start < copy.end
     assert read.number == 3 * 6000 + 4
     assert all(number in events for number in range(read.number - 100, read.number + 100))
-    assert len(events) < 12_000
+    assert len(events) < 6000
 
 
 def test_a_race_between_warpgroups_marks_both_engines(record):

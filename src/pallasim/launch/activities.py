@@ -13,6 +13,8 @@ from pallasim.ir import Allocation, Kernel, Op
 from pallasim.ir.kernel import BlockShape
 from pallasim.machine.clocks import Clock
 from pallasim.machine.recorder import Activity, Note, Recorder
+from pallasim.machine.threads import Thread
+from pallasim.machine.views import StridedView
 
 Hook = Callable[[Recorder, Any, Any], None]  # takes the thread and the operands too
 
@@ -25,7 +27,7 @@ _ROWS: dict[str, tuple[EventKind, str, str]] = {
     "copy_in_together": ("copy", "copy", "{source} → {target} with its cluster, signals {barrier}"),
     "copy_out": ("copy", "copy", "{source} → {target}"),
     "store_in_block": ("copy", "store", "to {target}, signals {barrier}"),
-    "wgmma": ("mma", "wgmma", "into {accumulator}"),
+    "wgmma": ("mma", "wgmma", "with {right} → {accumulator}"),
     "tcgen05_mma": ("mma", "mma", "{left} @ {right} → {accumulator}"),
     "tmem_copy": ("mma", "copy", "{source} → {target}"),
     "semaphore_signal": ("signal", "signal", "adds {amount} to {semaphore}{peer}"),
@@ -109,13 +111,23 @@ def run_noted(thread: Any, site: Location, *operands: Any, noted: Noted) -> Any:
 
 def _describer(op: Op) -> Callable[..., str]:
     names, template = op.signature.operands.split(), _ROWS[op.name][2]
+    used = [(name, position) for position, name in enumerate(names) if f"{{{name}}}" in template]
+    return lambda *operands: template.format_map({name: _in_brief(operands[position]) for name, position in used})
 
-    def describe(*operands: Any) -> str:
-        values = dict(zip(names, operands, strict=True))
-        values["peer"] = f" on {peer.name}" if (peer := values.get("peer")) else ""
-        return template.format_map(values)
 
-    return describe
+def _in_brief(operand: Any) -> str:
+    """A view leaves out the dimensions that stay whole, which a finding spells out and a timeline has no room for."""
+    if type(operand) is not StridedView:
+        return "" if operand is None else f" on {operand.name}" if isinstance(operand, Thread) else str(operand)
+    if operand.parent is None:
+        return operand.buffer.name
+    if type(operand.step) is not tuple:
+        return str(operand)
+    parts = [
+        f"{part.start}:{part.stop}" + (f":{part.step}" if part.step else "") if type(part) is slice else str(part)
+        for part in operand.step[:-1]
+    ]
+    return f"{_in_brief(operand.parent)}[{', '.join(parts)}]"
 
 
 def _enter_scope(activity: Activity, recorder: Recorder, thread: Any, operands: Any) -> None:
@@ -132,6 +144,9 @@ def _after(op: Op) -> Hook | None:
     def enqueue(recorder: Recorder, thread: Any, operands: Any) -> None:
         if op.name == "wgmma" and thread.trail.queued:  # it waits for the earlier ones
             _drain(recorder, thread, operands)
+        if op.attributes.get("paired") and thread.block.place[-1]:  # the first block of the pair acts for both
+            thread.event.end = thread.event.start + 1
+            return
         queue = getattr(thread, _QUEUES[op.name])
         # A copy belongs to a group that has yet to be committed.
         thread.trail.queued.append((thread.event, queue.slot, queue.completed + (op.name == "copy_out")))
@@ -159,7 +174,11 @@ def _drain(recorder: Recorder, thread: Any, operands: Any) -> None:
 
 
 def _commit(recorder: Recorder, thread: Any, operands: Any) -> None:
-    thread.event.others = _take(thread, {thread.tensor_core.slot: thread.tensor_core.completed})
+    """It stands for all the thread's earlier work on the tensor core, as does the next."""
+    queued = thread.trail.queued
+    while queued and queued[0][0].end:
+        queued.popleft()
+    thread.event.others = [note for note, slot, _ in queued if slot == thread.tensor_core.slot]
 
 
 _BEFORE = {"tcgen05_commit": _commit}
@@ -178,13 +197,15 @@ def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
     def count(recorder: Recorder, thread: Any, operands: Any) -> None:
         source, target, tally = operands[0], operands[1], recorder.tally
         size = fixed_size or operands[local].size * bits // 8 // shares
+        if not size:  # nothing will signal, and no wait is needed
+            thread.event.end = thread.event.start + 1
         tally.copies[activity] += 1
         if not target.buffer.on_chip:
             tally.write(target.buffer, size)
         if reads and not source.buffer.on_chip:
             block: Any = None
             if in_one_piece and (array := source.array) is not None:
-                block = address_of(array), array.shape
+                block = (address_of(array), array.shape) if source.parent else ()
                 if axes:
                     block = block, *(thread.block.place[axis] for axis in axes)
             tally.read(source.buffer, size, block)

@@ -47,8 +47,16 @@ class Probed(Executable):
         return [compile_program(kernel, program, operations) for program in programs]
 
 
-def _probe(*arguments: Any, run: Callable[..., Any]) -> Any:
-    return run(*arguments)
+def _probe(
+    thread: Thread, site: Location, *values: Any, run: Any = None, counter: int = 0, activity: Activity | None = None
+) -> Any:
+    """Runs a function, or else counts that a part of the program starts. That is the usual case, and saves a call."""
+    if run:
+        return run(thread, site, *values)
+    if recorder := thread.machine.recorder:
+        recorder.counts[counter] += 1
+        if activity:
+            recorder.note(thread, activity)
 
 
 class _Prober:
@@ -79,7 +87,7 @@ class _Prober:
             activity = _work(part, self._kernel) if isinstance(part, list) else None
             if counter is None or activity:
                 counter = self._new_counter()
-                ops.append(Op("probe", [], [], self._kernel.site, {"run": _ticker(counter, activity)}))
+                ops.append(Op("probe", [], [], self._kernel.site, {"counter": counter, "activity": activity}))
             if isinstance(part, list):
                 ops += [self._untimed(op, counter, 1) for op in part]
                 continue
@@ -151,20 +159,9 @@ def _count_if_first_of_pair(counter: int, function: Callable[..., None], thread:
 
 
 def _counts(size: int, thread: Thread, site: Location) -> View:
+    """The buffer has no name, which keeps it out of the debugger."""
     recorder = thread.machine.recorder
-    return Buffer(
-        "counts", recorder.native_counts[:size] if recorder else np.zeros(size, _COUNT), initialized=True
-    ).view()
-
-
-def _ticker(counter: int, activity: Activity | None) -> Callable[[Thread, Location], None]:
-    def tick(thread: Thread, site: Location) -> None:
-        if recorder := thread.machine.recorder:
-            recorder.counts[counter] += 1
-            if activity:
-                recorder.note(thread, activity)
-
-    return tick
+    return Buffer("", recorder.native_counts[:size] if recorder else np.zeros(size, _COUNT), initialized=True).view()
 
 
 def _is_work(op: Op, kernel: Kernel) -> bool:

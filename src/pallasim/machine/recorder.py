@@ -45,16 +45,15 @@ class Activity:
 class Note:
     """An event, before it is put into words."""
 
-    __slots__ = ("activity", "causes", "end", "number", "operands", "others", "start", "step", "thread")
     number: int
     activity: Activity
     thread: str
     step: tuple[int, ...] | None
     operands: tuple[Any, ...]
     start: int
-    end: int | None
-    causes: tuple[int, ...]
-    others: Any  # of a meeting: all who came. Of a commit: the work that it stands for.
+    end: int | None = None
+    causes: tuple[int, ...] = ()
+    others: Any = None  # of a meeting: all who came. Of a commit: the work that it stands for.
 
 
 class Trail:
@@ -87,11 +86,14 @@ class Recorder:
         note = thread.event = Note()
         note.number = number = self.next_number
         self.next_number = number + 1
-        note.activity, note.thread, note.step, note.operands = activity, thread.name, thread.step, operands
+        note.activity = activity
+        note.thread = thread.name
+        note.step = thread.step
+        note.operands = operands
         note.start = time = trail.time
-        trail.time = time + 1
-        note.end = None if activity.kind in _GO_ON else time + 1
-        note.causes, note.others = (), None
+        trail.time = time = time + 1
+        if activity.kind not in _GO_ON:
+            note.end = time
         if activity.hides_copies:
             trail.busy_until = number
         trail.latest.append(note)
@@ -126,14 +128,15 @@ class Recorder:
         """The thread's latest event is a wait, which these have ended."""
         wait, trail = thread.event, thread.trail
         for cause in causes:
+            number = cause.number
             if cause.start + 2 > trail.time:
                 wait.end = trail.time = cause.start + 2
-            if cause.number in wait.causes:
-                continue
-            if len(wait.causes) < _CAUSES:
-                wait.causes += (cause.number,)
-            if cause.activity.kind == "copy" and cause.thread is wait.thread and trail.busy_until <= cause.number:
-                trail.busy_until = cause.number + 1
+            if not wait.causes:
+                wait.causes = (number,)
+            elif len(wait.causes) < _CAUSES and number not in wait.causes:
+                wait.causes += (number,)
+            if trail.busy_until <= number and cause.thread is wait.thread and cause.activity.kind == "copy":
+                trail.busy_until = number + 1
                 self.tally.idle_copies[cause.activity, wait.activity] += 1
         if proves_done:
             self.prove_done(thread, causes)
@@ -144,7 +147,7 @@ class Recorder:
                 if not note.end or note.end < thread.trail.time:
                     note.end = thread.trail.time
             elif note.others and not note.activity.meets:
-                self.prove_done(thread, note.others)
+                self.prove_done(thread, [each for each in note.others if not each.end])
                 note.others = None
 
     def signal(self, thread: Thread, semaphore: Any, amount: int) -> None:

@@ -30,7 +30,7 @@ class Marker:
         if racing and [access.site for access in racing] == [at.labelled("") for at in finding.locations]:
             threads = [access.thread for access in racing]
             marks = [self._mark(each.event, at) for each, at in zip(racing, finding.locations, strict=True)]
-        elif finding.kind in ("deadlock", "timeout"):
+        elif finding.kind == "timeout" or (finding.kind == "deadlock" and self._machine.stuck):
             marks = [self._mark(thread.event, finding.locations[0])] if thread else []
             threads += self._machine.stuck
             marks += map(self._mark_wait, self._machine.stuck)

@@ -15,7 +15,7 @@ class Tally:
         self.operands: dict[str, list[int]] = defaultdict(lambda: [0] * 4)
         self.copies: dict[Any, int] = defaultdict(int)  # by activity
         self.idle_copies: dict[tuple[Any, Any], int] = defaultdict(int)  # by those of the start and the wait
-        self._fetched: set[Hashable] = set()
+        self._fetched: dict[Buffer, set[Hashable]] = defaultdict(set)
 
     def read(self, buffer: Buffer, size: int, block: Hashable | None) -> None:
         """Reading a block again is a refetch only if it cannot have changed."""
@@ -25,11 +25,11 @@ class Tally:
         counts[READ] += size
         if block is None or not buffer.frozen:
             return
-        if (buffer, block) in self._fetched:
+        if block in (fetched := self._fetched[buffer]):
             counts[REFETCHES] += 1
             counts[REFETCHED] += size
-        elif len(self._fetched) < _BLOCKS_REMEMBERED:
-            self._fetched.add((buffer, block))
+        elif len(fetched) < _BLOCKS_REMEMBERED:
+            fetched.add(block)
 
     def write(self, buffer: Buffer, size: int) -> None:
         if not buffer.on_chip:

@@ -14,7 +14,7 @@ from pallasim import catalog
 from pallasim.events import Launch, Line, MemorySpace
 from pallasim.findings import Finding, Location
 from pallasim.report import terminal
-from pallasim.report.page_timelines import timelines_as_json
+from pallasim.report.page_timelines import place, timelines_as_json
 from pallasim.report.reports import Report
 
 _FINDINGS_SHOWN = 100
@@ -61,7 +61,8 @@ def _template() -> jinja2.Template:
         "seconds": lambda seconds: _scaled(seconds * 1e9, 1000, ["ns", "µs", "ms", "s"]),
         "commas": "{:,}".format,
         "counted": terminal.counted,
-        "place": lambda at: f"{terminal.short_path(at.file)}:{at.line}",
+        "place": lambda at: place(at.file, at.line),
+        "path": lambda at: f"{terminal.short_path(at.file)}:{at.line}",
         "source": lambda at: terminal.source_of(at.file, at.line),
         "prose": _prose,
     }

@@ -1,5 +1,6 @@
 """The timelines of a page, as compact JSON for its script."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,10 @@ class _Texts(dict[str, int]):
 
     def __missing__(self, text: str) -> int:
         return self.setdefault(text, len(self))
+
+
+def place(file: str, line: int) -> str:
+    return f"{os.path.basename(file)}:{line}"
 
 
 def timelines_as_json(launches: Sequence[Launch], findings: Sequence[Finding]) -> tuple[str, set[int]]:
@@ -83,10 +88,10 @@ def _encode(launch: Launch, timeline: Timeline, findings: Sequence[Finding], tex
         if fault in positions and marks
     }
     return {
-        "title": f"{launch.name} · {terminal.short_path(launch.site.file)}:{launch.site.line} · {launch.device}",
+        "title": f"{launch.name} · {place(launch.site.file, launch.site.line)} · {launch.device}",
         "total": timeline.total,
         "places": [
-            [kind, name, scope, f"{terminal.short_path(file)}:{line}", texts[terminal.source_of(file, line)]]
+            [kind, name, scope, place(file, line), texts[terminal.source_of(file, line)]]
             for kind, name, scope, file, line in places
         ],
         "events": events,

@@ -52,8 +52,8 @@ function showTimeline(position) {
 // Brings the marks into view, or else the start.
 function frame() {
   const { width } = plot.timeline, starts = plot.marks.map(({ box }) => box.from);
-  const first = Math.min(...starts), last = Math.max(...starts, ...plot.marks.map(({ box }) => box.open ? box.to : 0));
-  const span = (plot.link === "unordered" ? Math.max(...starts) : last) - first + 4;
+  const cycle = plot.marks.filter(({ needs }) => needs).map(({ box }) => box.to);
+  const first = Math.min(...starts), span = Math.max(...starts, ...cycle) - first + 4;
   plot.scale = Math.min(Math.max(plot.room / width, 74), 170, starts.length ? plot.room / span : Infinity);
   plot.left = starts.length ? first + span / 2 - 1.5 - plot.room / plot.scale / 2 : 0;
 }
@@ -83,7 +83,7 @@ function describe(event) {
     const groups = [...Map.groupBy(plot.marks, ({ role, label }) => `${role} ${label}`).values()];
     for (const [{ event, label, role }, ...others] of groups.slice(0, MARKS_LISTED)) {
       const place = where(others.length ? { ...event, thread: `${others.length + 1} threads`, step: "" } : event);
-      lines.push(element("p", "", element("span", "badge", role || "·"), ` ${label}`, element("span", "muted", place)));
+      lines.push(element("p", "", element("span", "badge", role || "·"), ` ${label.replace(` (${event.thread})`, "")}`, element("span", "muted", place)));
     }
     if (groups.length > MARKS_LISTED) lines.push(element("p", "muted", `and ${groups.length - MARKS_LISTED} more`));
   } else {

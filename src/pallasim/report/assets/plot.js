@@ -23,7 +23,10 @@ function widthOf(text) { return ruler.measureText(text).width; }
 function fitted(width, ...texts) {
   if (width < 24) return "";
   const last = texts.at(-1), whole = texts.find((text) => widthOf(text) <= width);
-  return whole ?? last.slice(0, Math.max(Math.floor((last.length * (width - 12)) / widthOf(last)), 1)) + "…";
+  if (whole !== undefined) return whole;
+  let length = Math.floor((last.length * width) / widthOf(last));
+  while (length > 1 && widthOf(`${last.slice(0, length)}…`) > width) length--;
+  return `${last.slice(0, length)}…`;
 }
 
 function labelOf({ event, row }, width) {
@@ -159,7 +162,7 @@ class Plot {
       const flags = [box.open && "open", isMarked && "marked", event === this.chosen && "chosen"].filter(Boolean);
       const attributes = { x: from + margin, y: row.y, width, height: row.height, rx: 3 * margin };
       shape(this.svg, "rect", { ...attributes, class: `event ${event.kind} ${flags.join(" ")}`, "data-event": event.index });
-      const start = Math.max(from, this.gutter) + (isMarked ? 13 : 5), room = to - start - 2;
+      const start = Math.max(from, this.gutter) + (isMarked ? 15 : 5), room = to - start - 2;
       const label = labelOf(box, room);
       if (label) shape(this.svg, "text", { x: start, y: row.y + row.height / 2 }, label);
     }
@@ -180,7 +183,8 @@ class Plot {
     const isCrowded = arrows.length > MOST_ARROWS || this.scale < 10;
     for (const [source, wait] of arrows) {
       const isChosen = this.chosen === source.event || this.chosen === wait.event, down = source.row.y < wait.row.y;
-      if (isCrowded && !isChosen) continue;
+      const leavesView = source.to < this.left || wait.to > this.right;
+      if ((isCrowded || leavesView) && !isChosen) continue;
       const x1 = this.near(Math.max(Math.min(source.to, wait.to) - 0.4, source.from + 0.5)), x2 = this.near(wait.to - 0.15);
       const y1 = source.row.y + (down ? source.row.height - 3 : 3), y2 = wait.row.y + (down ? 4 : wait.row.height - 4);
       shape(this.svg, "path", { class: isChosen ? "arrow chosen" : "arrow", d: `M${x1} ${y1}L${x2} ${y2}` });
@@ -206,7 +210,7 @@ class Plot {
       shape(this.svg, "path", { class: "needs", d: `M${x} ${from}C${bulge} ${from} ${bulge} ${to} ${x + 1} ${to}` });
     }
     for (const { box, role } of shown) {
-      const x = this.near(box.from) + 2;
+      const x = this.near(box.from) + 4;
       shape(this.svg, "circle", { class: "pin", cx: x, cy: middle(box), r: 8 });
       shape(this.svg, "text", { class: "pin-number", x, y: middle(box) }, role || "");
     }
