@@ -47,6 +47,18 @@ class Device:
         self.cores: dict[tuple[str, tuple[int, ...]], Core] = {}
         self.views: dict[tuple[Allocation, object], View] = {}  # by allocation and holder
 
+    def dismantle(self) -> None:
+        """Frees its memory at once. Python's collector cannot see the cycles through arrays of semaphores at all."""
+        for view in self.views.values():
+            view.buffer.shadow = None
+            if view.array.dtype.hasobject:
+                view.array.fill(None)
+        self.views.clear()
+        self.operands.clear()
+        for core in self.cores.values():
+            core.views.clear()
+            core.units.clear()
+
 
 class Core(Thread):
     def __init__(self, machine: Machine, device: Device, kind: str, indices: tuple[int, ...]) -> None:

@@ -22,7 +22,15 @@ def run(machine: Machine, job: Job) -> None:
     peers: dict[int, Device] = {}
     for number, operands in job.devices.items():
         peers[number] = Device(job, number, peers, operand_buffers(kernel, operands, shared))
-    devices = list(peers.values())
+    try:
+        _run_on(machine, job, list(peers.values()))
+    finally:
+        for device in peers.values():
+            device.dismantle()
+
+
+def _run_on(machine: Machine, job: Job, devices: list[Device]) -> None:
+    kernel = job.kernel
     cores = [core for device in devices for core in _add_cores(machine, device)]
     if len(devices) > _MANY_DEVICES:
         for core, clock in zip(cores, widen([core.clock for core in cores]), strict=True):
