@@ -30,6 +30,15 @@ def test_prints_look_like_the_gpus(capsys):
     assert capsys.readouterr().out == "block 0 has 1.000000\n"
 
 
+def test_run_state_gives_what_its_body_returns():
+    def kernel(x, out):
+        start = plgpu.ACC.init(load(x, plgpu.Layout.WGMMA))
+        out[...] = pl.run_state(lambda accumulator: accumulator[...] * 2)(start)
+
+    params = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
+    simulate(launch(kernel, like(128, 128), compiler_params=params), SQUARE).is_clean(2 * SQUARE)
+
+
 def test_vmap_adds_a_grid_axis():
     def kernel(x, out):
         out[...] = x[...] + 1

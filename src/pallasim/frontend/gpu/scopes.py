@@ -8,8 +8,9 @@ from jax._src.pallas.mosaic_gpu.core import TilingTransform
 from pallasim.frontend.gpu.names import telling
 from pallasim.frontend.gpu.translator import GpuTranslator, translates
 from pallasim.frontend.primitives.control import allocations_of
-from pallasim.frontend.translator import RULES, opened
-from pallasim.ir import INDEX, Value
+from pallasim.frontend.source_lines import argument_names
+from pallasim.frontend.translator import opened
+from pallasim.ir import INDEX, RefType, Value
 from pallasim.ir.dialects.gpu import GLOBAL
 
 
@@ -48,11 +49,19 @@ def _run_scoped(tr: GpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
 
 @translates("run_state")
 def _run_state(tr: GpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    """Its refs are registers, which need no freeing. It ends by waiting for every `wgmma`."""
-    results = RULES["run_state"](tr, eqn, *operands)
-    tr.block.ops.pop()
+    """It ends by waiting for every `wgmma`. The lowering hands out what the body returns before the final states."""
+    jaxpr, _ = opened(eqn.params["jaxpr"])
+    registers = {
+        position: tr.alloc(tr.allocation(name, var.aval, "registers"))
+        for position, (name, var) in enumerate(zip(argument_names(jaxpr), jaxpr.invars, strict=True))
+        if not isinstance(operands[position].type, RefType)
+    }
+    for position, ref in registers.items():
+        tr.emit("store", [ref, operands[position]])
+    returned = tr.call(jaxpr, *(registers.get(position, operand) for position, operand in enumerate(operands)))
     tr.emit("wgmma_wait", pending=0)
-    return results
+    results = iter([*returned, *map(tr.load, registers.values())])
+    return [next(results) if position in registers else operand for position, operand in enumerate(operands)]
 
 
 @translates("get_global", "get_barrier_semaphore")
