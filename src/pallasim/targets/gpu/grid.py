@@ -45,7 +45,7 @@ class Device:
         self.operands = operands
         self.views: dict[Any, View] = {buffer.key: buffer.view() for buffer in operands.values()}  # all of GMEM
         self.places = list(itertools.product(*map(range, self.plan.cluster)))
-        self.resident = 0
+        self.resident: set[Cluster] = set()
         self.relays: Relays | None = None
         self.unstarted = math.prod(self.plan.grid)
         machine.steps_in_all += self.unstarted
@@ -60,10 +60,11 @@ class Device:
 
     def admit(self) -> bool:
         """Starts another cluster, if one is left and the chip has room for it."""
-        if not self.unstarted or self.resident >= self.plan.resident_clusters:
+        if not self.unstarted or len(self.resident) >= self.plan.resident_clusters:
             return False
-        self.resident += 1
-        for thread in Cluster(self, *self.take()).threads:
+        cluster = Cluster(self, *self.take())
+        self.resident.add(cluster)
+        for thread in cluster.threads:
             self.machine.scheduler.spawn(thread, partial(self._run, thread))
         return True
 
@@ -75,8 +76,16 @@ class Device:
         cluster.running -= 1
         if not cluster.running:
             scopes.end_cluster(cluster)
-            self.resident -= 1
+            self.resident.remove(cluster)
             self.admit()
+
+    def dismantle(self) -> None:
+        """Barriers and semaphores refer to threads, and a cycle through a NumPy array is never collected."""
+        blocks = [block for cluster in self.resident for block in cluster.blocks.values()]
+        for holder in (self.views, *(block.views for block in blocks)):
+            for view in holder.values():
+                if view.dtype.hasobject:
+                    view.array.fill(None)
 
 
 def _each_warp(thread: GpuThread, site: Location, body: Callable[[GpuThread, int], None]) -> None:
@@ -133,7 +142,7 @@ def _try_cancel(
     if not asks or any(block.place[axis] for axis in axes):
         return
     # The first seed fills the chip, as the hardware does. Others leave it nearly empty, so small grids are stolen too.
-    while (device.resident < 2 or not thread.machine.settings.seed) and device.admit():
+    while (len(device.resident) < 2 or not thread.machine.settings.seed) and device.admit():
         pass
     thread.machine.scheduler.pause(thread)
     value = np.full(_ANSWER_BYTES // 4, device.take()[0] if device.unstarted else -1, np.int32).view(answer.dtype)

@@ -27,3 +27,4 @@ def run(machine: Machine, job: Job) -> None:
     for device in devices.values():
         seal_outputs(machine, kernel, device.operands)
         semaphores.finish(device, job.devices[device.number].outputs)
+        device.dismantle()
