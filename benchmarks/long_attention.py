@@ -42,9 +42,7 @@ def main(length: int = 16384) -> None:
     last_query, keys, values = (np.asarray(each, np.float32) for each in (q[-1, -1], k[-1], v[-1]))
     np.testing.assert_allclose(np.float32(out[-1, -1]), jax.nn.softmax(keys @ last_query) @ values, atol=1e-3)
     operands = 4 * q.nbytes / 2**20
-    print(
-        f"{seconds:.1f} s; the peak rose by {added:.0f} MiB, {added / operands:.1f} times the {operands:.0f} MiB of operands"
-    )
+    print(f"{seconds:.1f} s; the peak rose by {added:.0f} MiB, {added / operands:.1f} times the operands")
 
 
 if __name__ == "__main__":
