@@ -156,6 +156,7 @@ def test_all_threads_enter_a_collective_scope(bug):
     simulate(launch(kernel, like(2, 128), **TWO_THREADS), X).is_clean_unless(bug, "deadlock", np.stack([X, X]))
 
 
+@pytest.mark.skipif(jax.__version_info__[:2] == (0, 11), reason="this version lowers no `while` in a warp")
 def test_polling_a_barrier():
     def kernel(x, out, slot, ready):
         @only(0)

@@ -50,8 +50,8 @@ def test_hopper_matmul(cluster):
 @pytest.mark.parametrize("collective", [False, True])
 @pytest.mark.parametrize("seed", [0, 1], ids=["a tile each", "stealing"])
 def test_blackwell_matmul(seed, collective):
-    if seed and collective and jax.__version_info__ < (0, 11):
-        pytest.skip("this version's kernel reuses the answer of cluster launch control without a cluster barrier")
+    if collective and jax.__version_info__ < (0, 12) and (seed or jax.__version_info__ >= (0, 11)):
+        pytest.skip("this version's kernel races: it uses cluster launch control without `cluster_axes`")
     blackwell, a = ops("blackwell_matmul"), np.vstack([A, B])
     config = blackwell.TuningConfig(128, 128, 64, 2, collective)
     matches(simulate(lambda: blackwell.matmul_kernel(a, B, config), device="b200", seed=seed), np.float32(a) @ B)

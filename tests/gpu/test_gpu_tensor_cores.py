@@ -102,7 +102,8 @@ def test_a_tmem_store_needs_its_commit(bug):
 
 
 @both
-def test_a_tmem_load_is_awaited_before_an_overwrite(bug):
+@pytest.mark.parametrize("fenced", [False, True])
+def test_a_tmem_load_is_awaited_before_an_overwrite(fenced, bug):
     def kernel(a, b, out, left, right, loaded, accumulator, done):
         fetch(a, left, loaded)
         fetch(b, right, loaded)
@@ -110,11 +111,15 @@ def test_a_tmem_load_is_awaited_before_an_overwrite(bug):
             plgpu.tcgen05_mma(accumulator, left, right, done, accumulate=False)  # !
             plgpu.barrier_wait(done)
             out[step] = plgpu.async_load_tmem(accumulator)  # !
+            if fenced:
+                plgpu.commit_smem()
             if not bug:
                 plgpu.wait_load_tmem()
 
     outcome = simulate(launch(kernel, like(2, 128, 128), *OPERANDS, TMEM, DONE), A, B, device="b200")
-    outcome.is_clean_unless(bug, "missing-wait-load-tmem", np.stack([PRODUCT] * 2), tolerance=1e-4)
+    outcome.is_clean_unless(
+        bug, "missing-wait-load-tmem", np.stack([PRODUCT] * 2), "warning" if fenced else "error", 1e-4
+    )
 
 
 @both

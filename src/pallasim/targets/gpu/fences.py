@@ -8,7 +8,7 @@ are asynchronous themselves, and only their own thread can wait for them.
 from collections.abc import Callable
 from typing import Any
 
-from pallasim.findings import Finding, Location
+from pallasim.findings import Finding, Location, Severity
 from pallasim.machine import access
 from pallasim.machine.races import describe
 from pallasim.machine.shadow import READ, WRITE, Access, Shadow
@@ -74,7 +74,9 @@ def check_tmem(thread: GpuThread, later: Access) -> None:
     for earlier in _ordered(unfenced.conflicts(later.view, later.kind, thread.clock), thread) if unfenced else ():
         maker = earlier.thread
         if thread.clock.get(maker.tmem_loaded if earlier.kind is READ else maker.tmem_committed, 0) < earlier.time:
-            thread.machine.report(_tmem_in_flight(earlier, later), thread)
+            # Kernels in use rely on a load being over once its value has gone to SMEM, which nothing promises.
+            stored = earlier.kind is READ and thread.clock.get(maker.smem_committed, 0) >= earlier.time
+            thread.machine.report(_tmem_in_flight(earlier, later, "warning" if stored else "error"), thread)
         elif maker.warpgroup is not thread.warpgroup:
             thread.machine.report(_tensor_core_unordered(earlier, later), thread)
 
@@ -100,7 +102,7 @@ def _missing_commit_smem(own: Access, work: Work) -> Finding:
     )
 
 
-def _tmem_in_flight(earlier: Access, later: Access) -> Finding:
+def _tmem_in_flight(earlier: Access, later: Access, severity: Severity) -> Finding:
     name, loaded = later.view.buffer.name, earlier.kind is READ
     action = "read" if later.kind is READ else "overwritten"
     return Finding(
@@ -108,6 +110,7 @@ def _tmem_in_flight(earlier: Access, later: Access) -> Finding:
         code="missing-wait-load-tmem" if loaded else "missing-commit-tmem",
         message=f"`{name}` is {action} while an asynchronous {'load' if loaded else 'store'} can still be running",
         locations=(describe(later), describe(earlier, earlier.thread is not later.thread)),
+        severity=severity,
         help=f"call `plgpu.{'wait_load_tmem' if loaded else 'commit_tmem'}()` after it, in the thread that issued it",
     )
 
