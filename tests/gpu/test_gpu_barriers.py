@@ -1,5 +1,6 @@
 """Barriers: their phases, their arrays, their scopes, and the threads that share them."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
