@@ -59,7 +59,10 @@ class Barrier:
         self._last_arrival = site
         if also:
             self._gathered[also[0]] = max(also[1], self._gathered.get(also[0], 0))
-        self.deliver(thread, site, -announced)
+        if announced or not self.private or thread.machine.recorder:
+            self.deliver(thread, site, -announced)
+        elif self._arrived == self.arrivals and not self._bytes:
+            self._complete(thread, site)
 
     def deliver(self, thread: Thread, site: Location, count: int) -> None:
         self._bytes += count

@@ -43,7 +43,7 @@ def _observers(thread: GpuThread, barrier: BlockBarrier) -> list[GpuThread]:
 
 
 def _wait(thread: GpuThread, site: Location, view: View) -> None:
-    barrier: BlockBarrier = element(thread, site, view)
+    barrier: BlockBarrier = element(thread, site, view) if view.array is None else view.array.item()
     if not thread.warpgroup.warps:
         barrier.wait(thread, site, thread)
         return

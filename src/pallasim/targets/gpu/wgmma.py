@@ -14,9 +14,14 @@ from pallasim.machine.views import View
 from pallasim.targets.gpu.fences import use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
 
+# Looking a float16 up is quicker than NumPy's conversion.
+_HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(FLOAT32)
+
 
 def widened(array: np.ndarray) -> np.ndarray:
     """In a type that BLAS multiplies without losing bits. Sums of products of 8-bit integers fit a double."""
+    if array.dtype == np.float16:
+        return _HALVES.take(array.view(np.uint16), mode="wrap")
     return array.astype(FLOAT32 if is_float(array.dtype) else np.float64, copy=False)
 
 
