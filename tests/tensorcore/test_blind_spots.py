@@ -89,3 +89,12 @@ def test_an_operand_in_any_space_is_in_hbm():
 
     call = pl.pallas_call(kernel, like(1, dtype=jnp.int32), in_specs=[HBM], out_specs=SMEM)
     simulate(call, normal(8, 128)).is_clean(np.ones(1))
+
+
+def test_emit_pipeline_may_overwrite_a_block_that_it_wrote_before():
+    def kernel(x, out):
+        source, target = (pl.BlockSpec((8, 128), index) for index in (lambda i: (i, 0), lambda i: (i % 3, 0)))
+        pltpu.emit_pipeline(lambda a, b: b.set(a[...]), grid=(6,), in_specs=[source], out_specs=[target])(x, out)
+
+    x = normal(48, 128)
+    simulate(pl.pallas_call(kernel, like(24, 128), in_specs=[HBM], out_specs=HBM), x).is_clean(x[24:])

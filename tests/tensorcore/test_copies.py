@@ -155,15 +155,17 @@ def test_a_copy_of_dynamic_size_stays_in_range_unless_it_is_empty(start, rows, f
     outcome.is_clean_unless(fault, "copy-out-of-bounds", x[8:] * (rows > 0))
 
 
-@both
-def test_a_copy_may_round_a_partial_tile_up_but_not_pass_it(bug):
+@pytest.mark.parametrize(
+    ("rows", "start", "code"), [(24, 16, None), (20, 16, "copy-into-padding"), (20, 24, "copy-out-of-bounds")]
+)
+def test_a_copy_that_rounds_a_partial_tile_up_is_a_warning_and_one_past_it_an_error(rows, start, code):
     def kernel(start, x, out):
         pltpu.sync_copy(x.at[pl.ds(pl.multiple_of(start[0], 8), 8)], out)  # !
         out[4:] = jnp.zeros((4, 128))
 
-    x, start = normal(20, 128), np.array([24 if bug else 16], np.int32)
+    x, start = normal(rows, 128), np.array([start], np.int32)
     outcome = simulate(pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, HBM]), start, x)
-    outcome.is_clean_unless(bug, "copy-out-of-bounds", np.pad(x[16:], [(0, 4), (0, 0)]))
+    outcome.is_clean_unless(code, code, np.pad(x[16:20], [(0, 4), (0, 0)]))
 
 
 def test_a_semaphore_index_out_of_range_is_an_error():

@@ -232,3 +232,60 @@ def test_a_comparison_of_garbage_is_found_however_the_garbage_reaches_it(route):
 
     call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE, TILE])
     simulate(call, normal(8, 128)).has_fault("garbage-reaches-output")
+
+
+@pytest.mark.parametrize("use", [jnp.subtract, jnp.greater, jnp.less])
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.int32])
+def test_garbage_does_not_cancel_against_other_garbage(use, dtype):
+    def kernel(out, scratch):
+        out[...] = jnp.where(use(scratch[0], scratch[1]) != 0, 1.0, 2.0)  # !
+
+    call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.VMEM((2, 8, 128), dtype)])
+    simulate(call).has_fault("garbage-reaches-output")
+
+
+@both
+def test_a_cache_must_set_its_tag_before_comparing_it(bug):
+    def kernel(wanted, x, out, tag):
+        if not bug:
+            tag[0] = -1
+        pl.when(wanted[0] != tag[0])(lambda: out.set(x[...]))  # !
+
+    x = normal(8, 128)
+    outcome = indexed(kernel, 37, x, scratch_shapes=[pltpu.SMEM((1,), jnp.int32)])
+    outcome.is_clean_unless(bug, "garbage-decides-control", x)
+
+
+@pytest.mark.parametrize("convert", [lambda x: x.astype(jnp.float8_e5m2), lambda x: pltpu.bitcast(x, jnp.int32)])
+def test_garbage_that_only_changes_type_on_its_way_to_an_output_is_no_finding(convert):
+    def kernel(x, out, scratch):
+        scratch[:4] = x[:4]
+        out[...] = convert(scratch[...])
+
+    x = normal(8, 128)
+    outcome = simulate(pl.pallas_call(kernel, jax.eval_shape(convert, x), scratch_shapes=[TILE]), x)
+    assert outcome.findings == []
+    np.testing.assert_array_equal(outcome.values[:4], jax.jit(convert)(x)[:4])
+
+
+@pytest.mark.parametrize("loop", ["for", "while"])
+def test_a_loop_that_counts_up_from_garbage_is_found_without_waiting_for_it(loop):
+    def kernel(x, out, counter):
+        start = counter[0]  # !
+        out[...] = x[...]
+        if loop == "for":
+            pl.loop(start, 4)(lambda _: out.set(out[...] + 1))
+        else:
+            out[...] += jax.lax.while_loop(lambda i: i * 2 != 8 + i, lambda i: i + 1, start)
+
+    call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.SMEM((1,), jnp.int32)])
+    simulate(call, normal(8, 128)).has_fault("garbage-decides-control")
+
+
+def test_a_long_loop_after_a_harmless_read_of_garbage_runs_to_its_end():
+    def kernel(count, x, out, scratch):
+        out[...] = jnp.where(x[...] > 99, scratch[...], x[...])
+        out[...] += jax.lax.fori_loop(0, count[0], lambda _, total: total + 1, 0)
+
+    x = np.zeros((8, 128), np.float32)
+    indexed(kernel, 70000, x, scratch_shapes=[TILE]).is_clean(x + 70000)

@@ -238,3 +238,76 @@ def test_the_cores_of_a_parallel_axis_can_signal_each_other(bug):
 
     x = normal(16, 128)
     simulate(swap_halves, x, device="tpu-v5p").is_clean_unless(bug, "overlapping-copies", np.roll(x, 8, 0))
+
+
+@pytest.mark.parametrize("distance", [1, 2])
+def test_a_copy_from_the_alias_of_an_output_must_leave_its_write_back_a_step(distance):
+    def kernel(x, out):
+        step = pl.program_id(0)
+        pltpu.sync_copy(x.at[pl.ds(jnp.where(step < distance, step, step - distance) * 8, 8)], out)  # !
+        out[...] += 1
+
+    x, specs = np.zeros((32, 128), np.float32), {"in_specs": [HBM], "out_specs": ROWS, "input_output_aliases": {0: 0}}
+    outcome = simulate(pl.pallas_call(kernel, like(32, 128), grid=(4,), **specs), x)
+    outcome.is_clean_unless(distance == 1, "prefetch-before-write-back", x + np.repeat([1, 2], 16)[:, None])
+
+
+@both
+def test_a_copy_to_the_alias_of_an_input_must_not_meet_its_prefetch(bug):
+    def kernel(x, out):
+        x[...] += 1
+        pltpu.sync_copy(x, out.at[pl.ds((pl.program_id(0) + bug) * 8, 8)])  # !
+
+    x, specs = normal(32, 128), {"in_specs": [ROWS], "out_specs": HBM, "input_output_aliases": {0: 0}}
+    outcome = simulate(pl.pallas_call(kernel, like(32, 128), grid=(3,), **specs), x)
+    outcome.is_clean_unless(bug, "prefetch-before-write-back", np.vstack([x[:24] + 1, x[24:]]))
+
+
+def test_an_alias_that_is_never_read_does_not_excuse_a_revisit():
+    target = pl.BlockSpec((8, 128), lambda k, i: (i, 0))  # !
+    specs = {"in_specs": [HBM], "out_specs": target, "input_output_aliases": {0: 0}}
+    call = pl.pallas_call(lambda _, out: out.set(jnp.ones_like(out)), like(32, 128), grid=(2, 4), **specs)
+    simulate(call, normal(32, 128)).has_fault("output-block-revisited")
+
+
+@pytest.mark.parametrize("flat", [False, True])
+@both
+def test_the_padding_of_a_partial_block_is_garbage_in_a_slot_that_was_used_before(bug, flat):
+    x = normal(2176) if flat else normal(40, 128)
+    size, blocks = (1024, (1024,)) if flat else (16, (16, 128))
+
+    def kernel(x, out):
+        def step(block):
+            position = pl.program_id(0) * size + jax.lax.broadcasted_iota(jnp.int32, blocks, 0)
+            out[...] += block[...] if bug else jnp.where(position < x.shape[0], block[...], 0)  # !
+
+        out[...] = jnp.zeros_like(out)
+        pltpu.emit_pipeline(step, grid=(3,), in_specs=[pl.BlockSpec(blocks, lambda i: (i, 0)[: len(blocks)])])(x)
+
+    expected = np.concatenate([x, np.zeros((3 * size - len(x), *blocks[1:]))]).reshape(3, *blocks).sum(0)
+    outcome = simulate(pl.pallas_call(kernel, like(*blocks), in_specs=[HBM]), x)
+    outcome.is_clean_unless(bug, "garbage-reaches-output", expected, tolerance=1e-6)
+
+
+@both
+def test_stale_scratch_may_pad_an_output_of_a_parallel_axis_but_not_be_all_of_it(bug):
+    def kernel(x, out, staging):
+        pl.when(pl.program_id(0) == 0)(lambda: staging.set(x[...]))
+        if not bug:
+            staging[:4] = x[:4]
+        out[...] = staging[...]
+
+    x, specs = normal(16, 128), {"in_specs": [ROWS], "out_specs": ROWS, "scratch_shapes": [TILE]}
+    call = pl.pallas_call(kernel, like(16, 128), grid=(2,), compiler_params=semantics("parallel"), **specs)
+    simulate(lambda x: call(x)[:12], x, device="tpu-v5p").is_clean_unless(bug, "false-parallel-axis", x[:12])
+
+
+@both
+def test_parallel_indices_may_change_an_input_block_only_if_each_fetches_its_own(bug):
+    def kernel(x, out):
+        x[...] *= 2
+        out[...] = x[...]
+
+    x, specs = np.ones((16, 128), np.float32), {"in_specs": [FIRST_ROWS if bug else ROWS], "out_specs": ROWS}
+    call = pl.pallas_call(kernel, like(16, 128), grid=(2,), compiler_params=semantics("parallel"), **specs)
+    simulate(call, x, device="tpu-v5p").is_clean_unless(bug, "false-parallel-axis", 2 * x)

@@ -8,7 +8,8 @@ from pallasim.codegen import dataflow
 from pallasim.codegen.emitter import Emitter, TieredEmitter
 from pallasim.codegen.expressions import expression
 from pallasim.codegen.source import Source
-from pallasim.ir import Block, Kernel, Op, Program, Value
+from pallasim.ir import INDEX, Block, Kernel, Op, Program, Value
+from pallasim.machine.garbage import BOUND, COMPARED
 
 # What each of a target's operations does: a function of the thread, the site, the operands and the attributes.
 Operations = Mapping[str, Callable[..., Any]]
@@ -49,9 +50,11 @@ class Analysis:
     def decisions(self, op: Op) -> list[tuple[str, Value]]:
         """The operands that garbage could decide but must not, each with its role."""
         if op.name == "for":
-            return self._doubtful("a loop's bound", op.operands[:2])
+            return self._doubtful(BOUND, op.operands[:2])
         if op.name == "switch":
             return self._doubtful("a branch", op.operands)
+        if op.name in ("eq", "ne") and all(each.type == INDEX for each in op.operands):
+            return [(COMPARED, each) for each in op.operands] if self._doubtful(COMPARED, op.operands) else []
         return self._doubtful("an address", op.named(*op.signature.addresses))
 
     def condition_decisions(self, loop: Op) -> list[tuple[str, Value]]:

@@ -41,10 +41,10 @@ def _location(code: Any, file: str, instruction: int) -> Location:
     return Location(file, frame.start_line, "", frame.start_column, frame.end_line, frame.end_column)
 
 
-def called_from(traceback: Any, module: ModuleType, function: str) -> bool:
-    """Whether an equation was traced by that function of JAX's, and not by user code that it calls."""
+def called_from(traceback: Any, module: ModuleType, function: str | None = None) -> bool:
+    """Whether an equation was traced by a module of JAX's, or by one function in it, and not by user code that it calls."""
     codes = takewhile(lambda code: not is_users(code.co_filename), traceback.raw_frames()[0] if traceback else ())
-    return any(code.co_name == function and code.co_filename == module.__file__ for code in codes)
+    return any(function in (None, code.co_name) and code.co_filename == module.__file__ for code in codes)
 
 
 def definition_of(jaxpr: Any) -> Location | None:

@@ -23,6 +23,9 @@ class Executable:
         # Whether running the parallel indices one after another keeps the order of the steps.
         last = max((axis for axis, flag in enumerate(flags) if flag), default=0)
         self.parallel_axes_lead = all(flags[axis] or grid.operands[axis].constant == 1 for axis in range(last) if grid)
+        # A core of its own fetches a block afresh, where one core would keep what the kernel wrote to it.
+        fetched = {op.attributes["allocation"] for op in kernel.walk() if op.name == "input_window"}
+        self.changes_input_blocks = not fetched.isdisjoint(kernel.written)
         self.garbage_stays_nan = cache(partial(stays_nan, kernel))
 
     @cached_property

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pallasim.dtypes import is_float, raw_bits
+from pallasim.dtypes import bit_width, is_float, raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.machine.garbage import VARIANTS, Diverged, Garbage, GarbageRead, pattern
+from pallasim.machine.garbage import VARIANTS, Diverged, Exhausted, Garbage, GarbageRead
 from pallasim.machine.machine import Machine
 
 
@@ -21,7 +21,7 @@ class _Effect:
 
 
 def examine(runner: Runner, first: Machine) -> Outcome:
-    outcome = Outcome(list(first.findings), first.left_unwritten, first.finished)
+    outcome = Outcome(list(first.findings), first.left_unwritten, first.finished, first.garbage.read_whole)
     reads = first.garbage.reads
     if not reads or first.stop:
         return outcome
@@ -59,19 +59,22 @@ def _vary(runner: Runner, first: Machine, only: Location | None) -> _Effect | No
     kernel, originals = runner.executable.kernel, outputs_of(runner.devices)
     spare = runner.spare_operands()
     changed = [np.zeros(output.shape, np.bool_) for output in originals]
-    passed = [_is_garbage(output, 0) for output in originals]
-    for variant in range(1, VARIANTS):
+    sources = {read.dtype for read in first.garbage.reads.values()}
+    passed = [_is_garbage(output, first.garbage, sources) for output in originals]
+    others = [Garbage(variant, only, first.garbage) for variant in range(1, VARIANTS)]
+    others += [Garbage(0, only, first.garbage, integer) for integer in first.garbage.lookalikes]
+    for garbage in others:
         try:
-            machine = runner.run(
-                replace(first.settings, garbage=Garbage(variant, only, first.garbage), visible=False), spare
-            )
+            machine = runner.run(replace(first.settings, garbage=garbage, visible=False), spare)
         except Diverged as divergence:
             return _Effect(divergence.role, divergence.site)
+        except Exhausted:
+            continue
         if machine.stop or not first.finished:
             continue
         for position, (original, output) in enumerate(zip(originals, outputs_of(spare), strict=True)):
             changed[position] |= differences(original, output)
-            passed[position] &= _is_garbage(output, variant)
+            passed[position] &= _is_garbage(output, garbage, sources)
     effect = None
     for position, (differs, copied) in enumerate(zip(changed, passed, strict=True)):
         number = position % len(kernel.outputs)
@@ -93,8 +96,22 @@ def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return differs
 
 
-def _is_garbage(output: np.ndarray, variant: int) -> np.ndarray:
-    return ~differences(output, np.broadcast_to(pattern(output.dtype, variant), output.shape))
+def _is_garbage(output: np.ndarray, garbage: Garbage, sources: set[np.dtype]) -> np.ndarray:
+    """Which elements hold this run's garbage, as it is, rounded to the output's type or bitcast to it."""
+    dtype, found = output.dtype, np.zeros(output.shape, np.bool_)
+    forms = [garbage.values(dtype)]
+    for values in map(garbage.values, sources - {dtype}):
+        if is_float(values.dtype) and is_float(dtype):
+            with np.errstate(all="ignore"):
+                forms.append(values.astype(np.float32).astype(dtype))
+        elif bit_width(values.dtype) == bit_width(dtype):
+            forms.append(values.view(dtype))
+    bits = raw_bits(output)
+    for each in np.unique(np.concatenate([*map(raw_bits, forms)])):
+        found |= bits == each
+    if is_float(dtype) and any(np.isnan(form).any() for form in forms):
+        found |= np.isnan(output)
+    return found
 
 
 def _finding(site: Location, read: GarbageRead, effect: _Effect | None) -> Finding:

@@ -23,7 +23,9 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
     lead = executable.parallel_axes_lead
     machine = runner.run_with_rivals(replace(settings, isolate=True, visible=settings.visible and lead))
     apart = examine(runner, machine)
-    if machine.stop or (lead and not apart.findings and not apart.left_unwritten):
+    # Garbage beside written elements is padding. A block that is all garbage may be another index's values.
+    inherits = (apart.left_unwritten and apart.read_whole_garbage) or executable.changes_input_blocks
+    if machine.stop or (lead and not apart.findings and not inherits):
         return apart
     values_apart = [output.copy() for output in outputs_of(runner.devices)]
     settings = replace(settings, visible=settings.visible and not lead, garbage=Garbage())
@@ -33,7 +35,9 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
     known = {finding.identity for finding in together.findings}
     evidence = [finding for finding in apart.findings if finding.identity not in known]
     same = not any(each.any() for each in map(differences, values_apart, outputs_of(runner.devices)))
-    if (evidence or not same) and not any(finding.severity == "error" for finding in together.findings):
+    if (evidence or (not same and (inherits or not apart.left_unwritten))) and not any(
+        finding.severity == "error" for finding in together.findings
+    ):
         together.findings.append(_broken_promise(runner, evidence))
     return together
 

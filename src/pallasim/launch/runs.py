@@ -8,7 +8,8 @@ import numpy as np
 
 from pallasim.findings import Finding
 from pallasim.launch.executable import Executable
-from pallasim.machine.machine import Machine, Settings
+from pallasim.machine.garbage import Diverged, Exhausted, Garbage
+from pallasim.machine.machine import Halted, Machine, Settings
 from pallasim.targets.target import Job, Leftover, Operands
 
 # A wait that proves less leaves more signals unordered, which can contest further waits.
@@ -20,6 +21,7 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     left_unwritten: bool = False
     finished: bool = True
+    read_whole_garbage: bool = False
 
 
 class Runner:
@@ -38,10 +40,11 @@ class Runner:
         self._watch = watch
         self._inherited = inherited
 
-    def run(self, settings: Settings, devices: Mapping[int, Operands] | None = None) -> Machine:
+    def run(self, settings: Settings, devices: Mapping[int, Operands] | None = None, watched: bool = True) -> Machine:
         executable = self.executable
         machine = Machine(settings)
-        self._watch(machine)
+        if watched:
+            self._watch(machine)
         job = Job(executable.kernel, executable.chip, executable.programs, devices or self.devices, self._inherited)
         executable.target.run(machine, job)
         if devices is None:
@@ -49,16 +52,33 @@ class Runner:
         return machine
 
     def run_with_rivals(self, settings: Settings) -> Machine:
-        machine = self.run(settings)
+        machine = self._run_first(settings)
         for _ in range(_REPLAYS):
             if machine.stop or not machine.new_rivals:
                 break
             rivals = settings.rivals | {
                 key: [*settings.rivals.get(key, ()), *signals] for key, signals in machine.new_rivals.items()
             }
-            settings = replace(settings, rivals=rivals, visible=False, garbage=type(settings.garbage)())
-            machine = self.run(settings)
+            settings = replace(settings, rivals=rivals, visible=False, garbage=Garbage())
+            machine = self._run_first(settings)
         return machine
+
+    def _run_first(self, settings: Settings) -> Machine:
+        def stop_if_garbage_decided(garbage: Garbage) -> None:
+            """A loop that counts from garbage would last until the time limit, so try other garbage now."""
+            garbage.cut_short = True
+            try:
+                self.run(
+                    replace(settings, garbage=Garbage(1, first=garbage), visible=False), self.spare_operands(), False
+                )
+            except Diverged:
+                raise Halted from None
+            except Exhausted:
+                pass
+            garbage.cut_short = False
+
+        settings.garbage.on_doubt = stop_if_garbage_decided
+        return self.run(settings)
 
     def spare_operands(self) -> dict[int, Operands]:
         """The same inputs, with outputs of their own."""

@@ -91,24 +91,34 @@ def fetch(thread: Thread, site: Location, view: View, engine: str | None = None)
     """Reads without looking for races. What was never written, and what lies out of range, reads as garbage."""
     buffer = view.buffer
     if buffer.missing and buffer.has_unwritten(view):
-        buffer.fill_unwritten(view, _garbage(thread, site, view, buffer.array.dtype, out_of_range=False))
+        thread.machine.garbage.read_whole |= not buffer.has_written(view)
+        buffer.fill_unwritten(view, _garbage(thread, site, view, buffer.array, out_of_range=False))
     value = view.read()
     if view.outside is None:
         return value
-    stray = not bounds.only_padding(view, is_copy=engine is not None, writes=False)
+    stray = _strays(thread, site, view, READ, engine)
     if stray and (engine or not buffer.on_chip):
         thread.machine.report(bounds.out_of_bounds(site, view, READ, engine), thread)
         return value
-    return np.where(view.outside, _garbage(thread, site, view, view.dtype, out_of_range=stray), value)
+    return np.where(view.outside, _garbage(thread, site, view, value, out_of_range=stray), value)
 
 
 def put(thread: Thread, site: Location, view: View, value: Any, engine: str | None = None) -> None:
     """Writes without looking for races."""
-    if view.outside is not None and not bounds.only_padding(view, is_copy=engine is not None, writes=True):
+    if view.outside is not None and _strays(thread, site, view, WRITE, engine):
         thread.machine.report(bounds.out_of_bounds(site, view, WRITE, engine), thread)
     view.write(value)
     if view.buffer.missing:
         view.buffer.mark_written(view)
+
+
+def _strays(thread: Thread, site: Location, view: View, kind: str, engine: str | None) -> bool:
+    """For a view with elements out of range: whether some lie beyond the buffer's padding."""
+    if not bounds.only_padding(view, is_copy=engine is not None):
+        return True
+    if engine and engine != bounds.PIPELINE and bounds.overhangs(view):
+        thread.machine.report(bounds.into_padding(site, view, kind), thread)
+    return False
 
 
 def accumulate(thread: Thread, site: Location, view: View, value: Any, engine: str | None = None) -> None:
@@ -180,11 +190,10 @@ def occupy(thread: Thread, site: Location, view: View, note: str, epoch: tuple[i
     check(access)
 
 
-def _garbage(thread: Thread, site: Location, view: View, dtype: np.dtype, out_of_range: bool) -> Any:
+def _garbage(thread: Thread, site: Location, view: View, like: np.ndarray, out_of_range: bool) -> Any:
     garbage = thread.machine.garbage
     known = garbage.reads.get(site)
     if known is None or (out_of_range and not known.out_of_range):
-        garbage.reads[site] = GarbageRead(
-            str(view), thread.machine.where(thread), out_of_range, bounds.indexed_shape(view)
-        )
-    return garbage.value(site, dtype)
+        where, shape = thread.machine.where(thread), bounds.indexed_shape(view)
+        garbage.reads[site] = GarbageRead(str(view), where, out_of_range, shape, like.dtype)
+    return garbage.value(site, like.dtype, like.shape)

@@ -10,6 +10,7 @@ from pallasim.machine.views import View
 
 # Besides the buffer's own tile, pipelines round to a register's rows and to a SparseCore's lanes.
 _SMALL_TILES = (8, 16)
+PIPELINE = "pipeline's copy"  # the engine of those that `emit_pipeline` starts
 
 
 def _overhangs(view: View) -> Iterator[tuple[View, int, Any]]:
@@ -23,7 +24,11 @@ def _overhangs(view: View) -> Iterator[tuple[View, int, Any]]:
         view = view.parent
 
 
-def only_padding(view: View, is_copy: bool, writes: bool) -> bool:
+def overhangs(view: View) -> bool:
+    return any(_overhangs(view))
+
+
+def only_padding(view: View, is_copy: bool) -> bool:
     """A copy may round a last, partial tile up to a whole one, as `emit_pipeline` does."""
     buffer = view.buffer
     for indexed, axis, part in _overhangs(view):
@@ -33,7 +38,7 @@ def only_padding(view: View, is_copy: bool, writes: bool) -> bool:
         tile = buffer.tile[from_end]
         if all(part.stop != -(-size // each) * each for each in (tile, *_SMALL_TILES) if each <= tile):
             return False
-        if writes and size != buffer.array.shape[from_end]:
+        if size != buffer.array.shape[from_end]:
             return False
     return True
 
@@ -60,4 +65,16 @@ def out_of_bounds(site: Location, view: View, verb: str, engine: str | None) -> 
         message=f"this {engine or 'access'} {verb} outside `{indexed}`, whose shape is {indexed.shape}",
         locations=(site.labelled(f"{verb} {view}"),),
         help="keep the index in range: clamp it, shorten the slice, or skip this case with `pl.when`",
+    )
+
+
+def into_padding(site: Location, view: View, verb: str) -> Finding:
+    return Finding(
+        kind="out-of-bounds",
+        code="copy-into-padding",
+        message=f"this copy {verb} past the end of `{view.buffer.name}`, whose shape is {view.buffer.array.shape}",
+        locations=(site.labelled(f"{verb} {view}"),),
+        notes=("it stays in the padding of the last tile, where a read gives garbage and a write is lost",),
+        severity="warning",
+        help="shorten the last copy, or pad the array to whole chunks",
     )

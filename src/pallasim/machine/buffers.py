@@ -97,7 +97,15 @@ class Buffer:
         written = mask[index]
         return bool(np.count_nonzero(written) != written.size)
 
+    def has_written(self, view: View) -> bool:
+        mask, index = view.locate(self.written_mask())
+        return bool(mask[index].any())
+
     def fill_unwritten(self, view: View, garbage: Any) -> None:
+        """`garbage` is a scalar, or has the buffer's shape."""
+        if np.ndim(garbage):
+            spread, index = view.locate(garbage)
+            garbage = spread[index]
         mask, index = view.locate(self.written_mask())
         data, _ = view.locate(self.array)
         data[index] = np.where(mask[index], data[index], garbage)

@@ -7,6 +7,7 @@ whatever then differs depended on it.
 from __future__ import annotations
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,25 +15,36 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from pallasim.dtypes import is_float
+from pallasim.dtypes import INT32, is_float
 from pallasim.findings import Location
 
 # NaN shows in users' own assertions, but fails every comparison: zero and both signs catch `g == 0` and `g < 0`.
 VARIANTS = 4
+COMPARED = "a comparison"  # the role of both sides of a test for equality, which may well differ from run to run
+BOUND = "a loop's bound"
+_MOST_LOOKALIKES = 3
+_PATIENCE = 1 << 16  # decisions, or iterations
 
 
 @cache
-def pattern(dtype: np.dtype, variant: int) -> Any:
+def patterns(dtype: np.dtype, variant: int) -> np.ndarray:
+    """The values that elements take in turn. With three, neighbours along any axis of 2^n differ, and do not cancel."""
+    values: list[Any]
     if is_float(dtype):
-        large = 2.0 ** min(30, ml_dtypes.finfo(dtype).maxexp - 1)
-        return np.array((np.nan, 0, large, -large)[variant]).astype(dtype)[()]
-    if dtype == np.bool_:
-        return np.bool_(variant % 2 == 0)
-    # The least first, as Pallas poisons buffers, and so that a loop bounded by garbage is empty rather than endless.
-    limits = ml_dtypes.iinfo(dtype)
-    return np.array(
-        (limits.min or limits.max, 0, (1 << min(30, limits.bits - 2)) + 1, -1 if limits.min else 1)[variant]
-    ).astype(dtype)[()]
+        large = [scale * 2.0 ** min(30, ml_dtypes.finfo(dtype).maxexp - 1) for scale in (1, 1.25, 1.5)]
+        values = [[np.nan], [0], large, [-each for each in large]]
+    elif dtype == np.bool_:
+        values = [[True], [False], [True, False, False], [False, True, True]]
+    else:
+        # The least first, as Pallas poisons buffers, and so that a loop bounded by garbage is empty and not endless.
+        limits = ml_dtypes.iinfo(dtype)
+        large = [min((1 << min(30, limits.bits - 2)) + step, limits.max) for step in (1, 2, 3)]
+        values = [[limits.min or limits.max], [0], large, [-1, -2, -3] if limits.min else [3, 2, 1]]
+    return np.array(values[variant]).astype(dtype)
+
+
+def pattern(dtype: np.dtype, variant: int) -> Any:
+    return patterns(dtype, variant)[0]
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,7 @@ class GarbageRead:
     where: str
     out_of_range: bool
     shape: tuple[int, ...]  # of what was indexed
+    dtype: np.dtype
 
 
 class Diverged(Exception):
@@ -51,25 +64,71 @@ class Diverged(Exception):
         self.role = role
 
 
+class Exhausted(Exception):
+    """The run has made every decision that the first did before it was cut short, and all came out the same."""
+
+
 class Garbage:
-    """`variant` fills the reads at the site `only`, or all of them; any others get the first run's garbage."""
+    """`variant` fills the reads at the site `only`, or all of them; any others get the first run's garbage.
 
-    __slots__ = ("_expected", "decisions", "only", "reads", "variant")
+    `integer` replaces the variant's int32 values.
+    """
 
-    def __init__(self, variant: int = 0, only: Location | None = None, first: Garbage | None = None) -> None:
+    def __init__(
+        self, variant: int = 0, only: Location | None = None, first: Garbage | None = None, integer: int | None = None
+    ) -> None:
         self.variant = variant
         self.only = only
+        self.integer = integer
         self.reads: dict[Location, GarbageRead] = {}
         self.decisions = array("q")
-        self._expected = None if first is None else iter(first.decisions)
+        self.lookalikes: dict[int, None] = {}  # the integers that garbage was tested for equality with
+        self.read_whole = False  # whether some read found no written element at all
+        self.on_doubt: Callable[[Garbage], None] | None = None  # called once if garbage may be keeping a loop going
+        self.cut_short = False
+        self._first = first
+        self._made = 0
+        self._left: int | None = None
+        self._spread: dict[tuple[Any, ...], np.ndarray] = {}
 
-    def value(self, site: Location | None, dtype: np.dtype) -> Any:
-        return pattern(dtype, self.variant if self.only in (None, site) else 0)
+    def values(self, dtype: np.dtype) -> np.ndarray:
+        """What the varied reads get."""
+        return (
+            patterns(dtype, self.variant) if self.integer is None or dtype != INT32 else np.array([self.integer], INT32)
+        )
+
+    def value(self, site: Location | None, dtype: np.dtype, shape: tuple[int, ...] = ()) -> Any:
+        """A scalar, or an array of `shape`."""
+        values = self.values(dtype) if self.only in (None, site) else patterns(dtype, 0)
+        if not shape or values.size == 1:
+            return values[0]
+        if (dtype, shape) not in self._spread:
+            self._spread[dtype, shape] = np.resize(values, shape)
+        return self._spread[dtype, shape]
 
     def decide(self, site: Location, role: str, value: Any) -> None:
         """Generated code calls this, once garbage has been read, for each branch and address that came from memory."""
-        digest = hash(value.tobytes()) if isinstance(value, np.ndarray) else value
-        if self._expected is None:
-            self.decisions.append(digest & (1 << 62) - 1)
-        elif next(self._expected, None) not in (None, digest & (1 << 62) - 1):
+        if role == COMPARED:
+            return self._compare(value)
+        digest, first = (hash(value.tobytes()) if isinstance(value, np.ndarray) else value) & (1 << 62) - 1, self._first
+        self._made += 1
+        if first is None:
+            self.decisions.append(digest)
+            if self.on_doubt and (self._made > _PATIENCE or (role == BOUND and abs(value) > _PATIENCE)):
+                on_doubt, self.on_doubt = self.on_doubt, None
+                on_doubt(self)
+        elif self._made <= len(first.decisions) and first.decisions[self._made - 1] != digest:
             raise Diverged(site, role)
+        elif first.cut_short and self._made >= len(first.decisions):
+            raise Exhausted
+
+    def _compare(self, side: int) -> None:
+        """Called for the left side and then for the right. `id != last_id` holds for all garbage but one value."""
+        left, self._left = self._left, side if self._left is None else None
+        if left is not None and len(self.lookalikes) < _MOST_LOOKALIKES:
+            others = [each for each in (left, side) if each != _FIRST_INTEGER]
+            if len(others) == 1 and others[0]:  # zero is tried anyway
+                self.lookalikes[others[0]] = None
+
+
+_FIRST_INTEGER = int(pattern(INT32, 0))

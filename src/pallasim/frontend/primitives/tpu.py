@@ -17,6 +17,7 @@ from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import translates
 from pallasim.ir import INDEX, Value, constant
+from pallasim.ir.builder import positions_of
 
 
 @translates("dma_start")
@@ -24,8 +25,36 @@ def _dma_start(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
     *refs, device = eqn.params["tree"].unflatten(leaves)
     source, target, semaphore, source_semaphore = (resolve(tr, ref) for ref in refs)
     peer = tr.peer(semaphore, device, eqn.params["device_id_type"])
+    if _is_slot(tr, eqn, target, "copy_in") and _may_be_partial(target):
+        # The block may be partial, and what an earlier one left in the rest of the slot is padding.
+        tr.emit("discard", [_whole_slot(tr, target, semaphore)])
     attributes = {"add": True} if eqn.params["add"] else {}
-    tr.emit("dma_start", [source, target, semaphore, source_semaphore, peer], **attributes)
+    tr.emit("dma_start", [source, target, semaphore, source_semaphore, peer], **attributes, **origin_of(eqn))
+
+
+def _is_slot(tr: TpuTranslator, eqn: Any, ref: Value, function: str) -> bool:
+    """Whether `emit_pipeline` is using a buffer of its own. A kernel that brings one may rely on what it holds."""
+    own = all(root.site == tr.site for root in ref.roots) and ref.definition and ref.definition.name == "index"
+    return bool(own) and called_from(eqn.source_info.traceback, pipeline, function)
+
+
+def _may_be_partial(part: Value) -> bool:
+    assert part.definition is not None
+    slots = part.definition.operands[0].type.shape
+    return None in part.type.shape or (len(slots) > 1 and part.type.shape != slots[1:])
+
+
+def _whole_slot(tr: TpuTranslator, part: Value, semaphore: Value) -> Value:
+    """Slots of one dimension lie end to end, and each has a semaphore."""
+    assert part.definition is not None
+    slots, [first, *_], [semaphores] = part.definition.operands[0], positions_of(part.definition), semaphore.roots
+    if isinstance(first, tuple):
+        first = first[0], constant(slots.type.shape[0] // semaphores.type.shape[0]), 1
+    return tr.index(slots, [first])
+
+
+def origin_of(eqn: Any) -> dict[str, bool]:
+    return {"pipelined": True} if called_from(eqn.source_info.traceback, pipeline) else {}
 
 
 @translates("dma_wait")
@@ -34,10 +63,10 @@ def _dma_wait(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
     other, ref, semaphore, _, _ = eqn.params["tree"].unflatten(leaves)
     awaited = resolve(tr, ref)
     tr.emit("dma_wait", [awaited, resolve(tr, semaphore)])
-    if called_from(eqn.source_info.traceback, pipeline, "wait_out"):
-        # The slot still holds the block that was written back, but the next block to use it may not rely on that.
+    if called_from(eqn.source_info.traceback, pipeline):
         block = awaited if eqn.params.get("is_wait_send") else resolve(tr, other)
-        if block.type.space != "hbm":
+        if _is_slot(tr, eqn, block, "wait_out"):
+            # It still holds the block that was written back, but the next block to use it may not rely on that.
             tr.emit("discard", [block])
 
 

@@ -5,7 +5,8 @@ from pallasim.ir.signature import Signature
 SIGNATURES = {
     # Another core, of this device or another. None stands for the running core's own index.
     "peer": Signature("core subcore *device", addresses=("core", "subcore", "device")),  # kind; logical
-    "dma_start": Signature("source target semaphore source_semaphore peer", writes=("target",)),  # add
+    # add; pipelined: whether `emit_pipeline` starts it
+    "dma_start": Signature("source target semaphore source_semaphore peer", writes=("target",)),
     "dma_wait": Signature("ref semaphore"),
     "semaphore_signal": Signature("semaphore amount peer", addresses=("amount",)),
     "semaphore_wait": Signature("semaphore amount", addresses=("amount",)),  # decrement

@@ -29,6 +29,7 @@ def _dma_start(
     source_semaphore: View | None,
     peer: Core | None,
     add: bool = False,
+    pipelined: bool = False,
 ) -> None:
     size = target.byte_count
     if size != source.byte_count or source.dtype != target.dtype:
@@ -41,7 +42,12 @@ def _dma_start(
         _let_fetch_inputs(core, peer)
     arrived = element(core, site, on_peer(semaphore, peer))
     sent = None if source_semaphore is None else element(core, site, source_semaphore)
-    read, write = access.copy(core, site, source, on_peer(target, peer), sent or arrived, arrived, add=add)
+    target, engine = on_peer(target, peer), bounds.PIPELINE if pipelined else "copy"
+    read, write = access.copy(core, site, source, target, sent or arrived, arrived, add=add, engine=engine)
+    if core.transfers:
+        for side in (read, write):
+            if transfers := core.transfers.get(side.view.buffer):
+                transfers.add_copy(side)
     if sent is not None:
         sent.signal(core, site, size if sent.counts_bytes else 1, (read,))
     arrived.signal(core, site, size if arrived.counts_bytes else 1, (read, write) if sent is None else (write,))

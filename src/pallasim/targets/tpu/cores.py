@@ -22,6 +22,7 @@ from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
 from pallasim.targets.target import Job
 from pallasim.targets.tpu.sharing import sharing_of
+from pallasim.targets.tpu.transfers import Transfers
 
 _CORE_NAMES = {
     "tensorcore": "core {}",
@@ -71,6 +72,7 @@ class Core(Thread):
         self.last_address: object = None  # a loop mostly sends to one peer
         self.last_peer = self
         self.scope_ends: dict[Buffer, Location] = {}  # of the semaphores that other cores signal
+        self.transfers: dict[Buffer, Transfers] = {}  # for the arrays that its pipeline shares with something else
         self.units: dict[Any, Any] = {}  # the state of its random number generator, matrix units and the like
 
     def view_of(self, allocation: Allocation) -> View:

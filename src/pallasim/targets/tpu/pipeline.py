@@ -23,7 +23,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     bounds, state = operands[: len(parallel)], operands[len(parallel) :]
     windows = [each for each in state if isinstance(each, Window)]
     scratch = [each for each in state if not isinstance(each, Window)]
-    aliased = _watch_aliases(windows)
+    aliased = _watch_aliases(core, windows)
     machine = core.machine
     axes = _share_of(core, bounds, parallel)
     machine.steps_in_all += math.prod(map(len, axes))
@@ -41,7 +41,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
             machine.steps_begun += 1
             yield core.step
             for transfers in aliased:
-                transfers.step += 1
+                transfers.next_step()
         for window in windows:
             window.leave()
         for transfers in aliased:
@@ -60,13 +60,11 @@ def _share_of(core: Core, bounds: tuple[int, ...], parallel: tuple[bool, ...]) -
     return axes
 
 
-def _watch_aliases(windows: list[Window]) -> list[Transfers]:
-    watched = []
-    for first, second in itertools.combinations(windows, 2):
-        if first.array.buffer is second.array.buffer:
-            first.transfers = second.transfers = Transfers()
-            watched.append(first.transfers)
-    return watched
+def _watch_aliases(core: Core, windows: list[Window]) -> list[Transfers]:
+    for window in windows:
+        if window.aliased and window.allocation.copies > 1:
+            window.transfers = core.transfers.setdefault(window.array.buffer, Transfers())
+    return list(core.transfers.values())
 
 
 def _product(axes: list[Any]) -> Iterator[tuple[int, ...]]:

@@ -23,7 +23,7 @@ def _scan(core: Core, site: Location, x: np.ndarray, operation: str) -> np.ndarr
 def _undefined(core: Core, site: Location, dtype: np.dtype, label: str) -> Any:
     garbage = core.machine.garbage
     if site not in garbage.reads:
-        garbage.reads[site] = GarbageRead(label, core.machine.where(core), out_of_range=False, shape=())
+        garbage.reads[site] = GarbageRead(label, core.machine.where(core), out_of_range=False, shape=(), dtype=dtype)
     value = garbage.value(site, dtype)
     return value.item() if dtype.kind in "biu" else value
 

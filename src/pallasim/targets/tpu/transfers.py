@@ -1,54 +1,68 @@
-"""Races inside a pipeline whose input and output share an array.
+"""Races on an array that a pipeline shares with its own other side, or with the kernel's copies.
 
-With two buffers, a block is fetched during the step before its own and written back during the step after, so a
-step cannot read what either of the two steps before it wrote.
+With two buffers, a block is fetched during the step before its own and written back during the step after. So each
+transfer is placed in the step during which it runs, and those of one step are unordered.
 """
 
-from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
-from pallasim.findings import Finding
+from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
+from pallasim.machine.races import describe
+from pallasim.machine.shadow import READ, Access
 from pallasim.machine.threads import Thread
 
 
 class _Transfer(NamedTuple):
-    fetch: bool
-    step: int  # at whose start the window moved
-    block: Allocation
-    indices: tuple[int, ...]
+    reads: bool
     elements: np.ndarray
+    cause: Access | tuple[Allocation, tuple[int, ...]]  # a copy of the kernel's, or a block and its indices
+
+    def location(self) -> Location:
+        if isinstance(self.cause, Access):
+            return describe(self.cause)
+        block, indices = self.cause
+        doing = "fetches block {} of `{}` a step ahead" if self.reads else "writes block {} of `{}` back a step later"
+        return block.site.labelled(doing.format(indices, block.name))
 
 
 class Transfers:
     def __init__(self) -> None:
-        self.step = 0
-        self._latest: deque[_Transfer] = deque(maxlen=4)
+        self.drain()
 
     def drain(self) -> None:
-        self._latest.clear()
+        self._last_step: list[_Transfer] = []
+        self._blocks: list[_Transfer] = []  # of this step, at whose start the windows moved
+        self._copies: list[_Transfer] = []
 
-    def add(
+    def next_step(self) -> None:
+        self._last_step, self._blocks, self._copies = [*self._blocks, *self._copies], [], []
+
+    def add_block(
         self, thread: Thread, block: Allocation, indices: tuple[int, ...], elements: np.ndarray, fetch: bool
     ) -> None:
-        new = _Transfer(fetch, self.step, block, indices, elements)
-        for old in self._latest:
-            read, write = (new, old) if fetch else (old, new)
-            if old.fetch != fetch and 0 <= read.step - write.step <= 1 and np.shares_memory(elements, old.elements):
-                thread.machine.report(_race(read, write), thread)
-        self._latest.append(new)
+        new = _Transfer(fetch, elements, (block, indices))
+        # A fetch also comes too early for the write-back that starts as its step does.
+        _check(thread, new, [*self._blocks, *self._last_step] if fetch else self._blocks)
+        self._blocks.append(new)
+
+    def add_copy(self, side: Access) -> None:
+        if side.view.array is not None:
+            new = _Transfer(side.kind is READ, side.view.array, side)
+            _check(side.thread, new, [each for each in self._blocks if not each.reads])
+            self._copies.append(new)
 
 
-def _race(read: _Transfer, write: _Transfer) -> Finding:
-    return Finding(
-        kind="data-race",
-        code="prefetch-before-write-back",
-        message=f"`{read.block.name}` is fetched while `{write.block.name}`, its alias, is still being written back",
-        locations=(
-            read.block.site.labelled(f"fetches block {read.indices} one step ahead"),
-            write.block.site.labelled(f"writes block {write.indices} back one step later"),
-        ),
-        help="carry the values in scratch memory, or leave two steps between writing a block and reading it",
-    )
+def _check(thread: Thread, new: _Transfer, others: list[_Transfer]) -> None:
+    for old in others:
+        if not (new.reads and old.reads) and np.shares_memory(new.elements, old.elements):
+            finding = Finding(
+                kind="data-race",
+                code="prefetch-before-write-back",
+                message="two transfers can touch the same part of an aliased array at once",
+                locations=(new.location(), old.location()),
+                help="carry the values in scratch memory, or leave two steps between writing a block and reading it",
+            )
+            thread.machine.report(finding, thread)

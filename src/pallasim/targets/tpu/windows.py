@@ -36,7 +36,11 @@ class Window:
             )
         ]
         self._keys: tuple[Key, Key | None] | None = None
-        self.transfers: Transfers | None = None  # if an input and an output share the array
+        kernel = core.device.job.kernel
+        sharers = [operand for operand, buffer in core.device.operands.items() if buffer is array.buffer]
+        self.aliased = len(sharers) > 1
+        self._alias_is_used = sum(operand in kernel.uses for operand in sharers) > 1
+        self.transfers: Transfers | None = None
 
     def locate(self, indices: tuple[int, ...]) -> tuple[Key, Key | None] | None:
         """The block's place in the array, and the part of it that exists if that is not all."""
@@ -120,8 +124,10 @@ class InputWindow(Window):
         else:
             self.block = self.empty_block()
             self.fill(self.block)
-            if self.transfers and self._keys is not None and self.allocation.copies > 1:
-                self.transfers.add(self.core, self.allocation, indices, self.array.array[self._keys[0]], fetch=True)
+            if self.transfers and self._keys is not None:
+                self.transfers.add_block(
+                    self.core, self.allocation, indices, self.array.array[self._keys[0]], fetch=True
+                )
 
     def leave(self) -> None:
         if not self._borrows:
@@ -131,7 +137,6 @@ class InputWindow(Window):
 class OutputWindow(Window):
     def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
         super().__init__(core, site, array, allocation)
-        self._aliased = not array.buffer.missing
         self._visited: set[tuple[int, ...]] = set()
         self._handed_over: tuple[int, ...] | None = None  # the block that the last parallel index ended on
         self._compares = False
@@ -146,7 +151,7 @@ class OutputWindow(Window):
             self._visited.add(indices)
         elif self.shape.reloads and not self._compares:
             self.fill(self.block)
-        elif not self._compares and not self._aliased:  # through its alias, a kernel can reload a block itself
+        elif not self._compares and not self._alias_is_used:  # through its alias, a kernel can reload a block itself
             self.report(
                 "broken-contract",
                 "output-block-revisited",
@@ -168,7 +173,7 @@ class OutputWindow(Window):
         if buffer.missing and buffer.has_unwritten(part):
             buffer.fill_unwritten(part, core.machine.garbage.value(None, part.dtype))
             core.machine.left_unwritten = True
-            if self._aliased:
+            if self.aliased:
                 self._report_lost_input()
         if buffer.shared or buffer.in_flight:
             access.check(access.Access(core, self.site, part, access.READ))
@@ -182,8 +187,8 @@ class OutputWindow(Window):
                 'declare the axis "arbitrary", or give each index a block of its own',
             )
         access.store(core, self.site, target, part.array)
-        if self.transfers and self.allocation.copies > 1:
-            self.transfers.add(core, self.allocation, self.indices, target.array, fetch=False)
+        if self.transfers:
+            self.transfers.add_block(core, self.allocation, self.indices, target.array, fetch=False)
 
     def _report_lost_input(self) -> None:
         name = self.allocation.name

@@ -11,6 +11,7 @@ from jax._src.state import indexing
 
 from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.primitives.sparsecore.overrides import on_sparsecore
+from pallasim.frontend.primitives.tpu import origin_of
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import Rule, Unsupported
 from pallasim.ir import RefType, Value
@@ -69,7 +70,9 @@ def _start(general: Rule, tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
         tr.emit("gather_start" if gather else "scatter_start", operands, add=eqn.params["add"], ignored=rows.ignored)
     elif semaphore is None:
         source, target, source_semaphore = _resolved(tr, source, target, source_semaphore)
-        tr.emit("dma_start", [source, target, _stream_counter(tr, source, target), source_semaphore, None])
+        tr.emit(
+            "dma_start", [source, target, _stream_counter(tr, source, target), source_semaphore, None], **origin_of(eqn)
+        )
     else:
         general(tr, eqn, *leaves)
 
