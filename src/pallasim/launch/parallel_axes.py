@@ -27,19 +27,27 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
     inherits = (apart.left_unwritten and apart.read_whole_garbage) or executable.changes_input_blocks
     if machine.stop or (lead and not apart.findings and not inherits):
         return apart
-    values_apart = [output.copy() for output in outputs_of(runner.devices)]
+    values_apart, left_apart = [output.copy() for output in outputs_of(runner.devices)], runner.left
     settings = replace(settings, visible=settings.visible and not lead, garbage=Garbage())
     together = examine(runner, runner.run_with_rivals(settings))
+    if _fails(together) and not _fails(apart) and machine.parallel_indices <= executable.chip.cores:
+        # The chip does give each index a core, so a kernel may rely on that.
+        for output, values in zip(outputs_of(runner.devices), values_apart, strict=True):
+            output[...] = values
+        runner.left = left_apart
+        return apart
     if not together.finished:
         return together
     known = {finding.identity for finding in together.findings}
     evidence = [finding for finding in apart.findings if finding.identity not in known]
     same = not any(each.any() for each in map(differences, values_apart, outputs_of(runner.devices)))
-    if (evidence or (not same and (inherits or not apart.left_unwritten))) and not any(
-        finding.severity == "error" for finding in together.findings
-    ):
+    if (evidence or (not same and (inherits or not apart.left_unwritten))) and not _fails(together):
         together.findings.append(_broken_promise(runner, evidence))
     return together
+
+
+def _fails(outcome: Outcome) -> bool:
+    return any(finding.severity == "error" for finding in outcome.findings)
 
 
 def _broken_promise(runner: Runner, evidence: list[Finding]) -> Finding:

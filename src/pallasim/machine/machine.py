@@ -42,6 +42,7 @@ class Machine:
         self.stop: str | None = None  # another thread sets the reason; loops look at it
         self.finished = False
         self.steps_begun = self.steps_in_all = 0  # of the grids that have started, for a progress bar
+        self.parallel_indices = 1  # how many cores the grid keeps busy, if each index has its own
         self.tags_prints = False
         self.recorder: Any = None  # if a timeline is wanted: see recorder.py
         self.racing: tuple[Any, ...] = ()  # the accesses of the latest race, in the order of its locations

@@ -30,6 +30,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     if not core.machine.settings.isolate:
         parallel = (False,) * len(parallel)
     outer = [axis if flag else range(1) for axis, flag in zip(axes, parallel, strict=True)]
+    machine.parallel_indices = math.prod(map(len, outer)) * len(core.device.cores)
     before = core.release() if any(parallel) else {}
     for number, fixed in enumerate(_product(outer)):
         if number:
