@@ -158,3 +158,10 @@ def test_bad_options(options, complaint):
     with pytest.raises(UsageError, match=complaint), simulate(**{"device": "tpu-v6e"} | options):
         pass
     assert jax.default_backend() == "cpu"
+
+
+def test_a_block_that_launches_nothing_says_so(capsys):
+    with pallasim.simulate("tpu-v6e") as run:
+        pass
+    assert run.findings == []
+    assert "no kernel was launched" in capsys.readouterr().err

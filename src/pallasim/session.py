@@ -170,6 +170,8 @@ def _simulate(settings: Settings) -> Iterator[Run]:
             _conclude(run, error)
             raise
         _conclude(run, None)
+        if not run.launch_count and _open_runs == [run]:
+            terminal.print_problem(f"pallasim: {terminal.NOTHING_LAUNCHED}", "warning")
 
 
 def _break_off(run: Run) -> None:

@@ -85,7 +85,8 @@ def _simulate(program: "Program", settings: Settings) -> int:
     for what, file in (("report", settings.report), ("trace", settings.trace)):
         if file:
             typer.echo(f"pallasim: wrote the {what} to {file}", err=True)
-    return status or (FAILED if simulation.failures else 0)
+    proved_nothing = settings.strict and not simulation.launch_count
+    return status or (FAILED if simulation.failures or proved_nothing else 0)
 
 
 def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]:

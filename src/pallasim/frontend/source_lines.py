@@ -42,7 +42,7 @@ def _location(code: Any, file: str, instruction: int) -> Location:
 
 
 def called_from(traceback: Any, module: ModuleType, function: str | None = None) -> bool:
-    """Whether an equation was traced by a module of JAX's, or by one function in it, and not by user code that it calls."""
+    """Whether a module of JAX's, or one function in it, traced an equation itself and not through user code."""
     codes = takewhile(lambda code: not is_users(code.co_filename), traceback.raw_frames()[0] if traceback else ())
     return any(function in (None, code.co_name) and code.co_filename == module.__file__ for code in codes)
 

@@ -88,7 +88,7 @@ class Buffer:
         if not self.missing:
             self.written = np.ones(self.array.shape, np.bool_)
         mask, index = view.locate(self.written_mask())
-        self.missing += np.count_nonzero(mask[index])
+        self.missing += int(np.count_nonzero(mask[index]))
         mask[index] = False
         self.refresh()
 

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from pallasim.findings import Finding, Location
 
+NOTHING_LAUNCHED = "no kernel was launched, so nothing was checked"
 _SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold cyan"}
 _FRAME_STYLE = "bold blue"
 _TAB = "    "
@@ -41,7 +42,7 @@ def summary(device: str, launches: int, unwritten_outputs: int, findings: Sequen
     if unwritten_outputs:
         text += f"; {unwritten_outputs} left part of an output unwritten"
     if not launches and not findings:
-        text += "\nwarning: no kernel was launched, so nothing was checked"
+        text += f"\nwarning: {NOTHING_LAUNCHED}"
     return text
 
 
