@@ -55,17 +55,26 @@ class Scheduler:
         self.seed = seed
         self.alive: dict[Thread, None] = {}  # an ordered set
         self._ready: list[Thread] = []
+        self._unstarted: dict[Thread, Callable[[], None]] = {}
         self.on_wake: Callable[[Thread], None] | None = None
 
     def spawn(self, thread: Thread, body: Callable[[], None]) -> None:
-        def run() -> None:
-            with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
-                body()
-            del self.alive[thread]
-
-        thread.coroutine = greenlet(run)
+        self._unstarted[thread] = body
         self.alive[thread] = None
         self._ready.append(thread)
+
+    def _start(self, thread: Thread) -> None:
+        """Goes on with a new thread if that is the only one ready, since a coroutine costs more than a small block."""
+        ready = self._ready
+        with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
+            while True:
+                thread.coroutine = greenlet.getcurrent()
+                self._unstarted.pop(thread)()
+                thread.coroutine = None
+                del self.alive[thread]
+                if len(ready) != 1 or ready[0] not in self._unstarted:
+                    return
+                thread = ready.pop()
 
     def run(self) -> None:
         """Returns when no thread can proceed: those still `alive` are deadlocked."""
@@ -76,10 +85,15 @@ class Scheduler:
                 choices = choices or random.Random(self.seed)
                 chosen = choices.randrange(len(ready))
                 ready[chosen], ready[-1] = ready[-1], ready[chosen]
-            coroutine = ready.pop().coroutine
-            assert coroutine is not None
-            coroutine.parent = self._main
-            coroutine.switch()
+            thread = ready.pop()
+            if thread.coroutine is None:
+                greenlet(self._start).switch(thread)
+            else:
+                thread.coroutine.parent = self._main
+                thread.coroutine.switch()
+
+    def is_yet_to_start(self, thread: Thread) -> bool:
+        return thread in self._unstarted
 
     @property
     def running(self) -> Thread | None:
@@ -110,3 +124,4 @@ class Scheduler:
                 thread.coroutine.throw()
         self.alive.clear()
         self._ready.clear()
+        self._unstarted.clear()

@@ -55,7 +55,7 @@ def _dma_start(
 
 def _let_fetch_inputs(core: Core, peer: Core) -> None:
     """A core's first input blocks are in place before it enters the kernel, so they must not overwrite this copy."""
-    while (coroutine := peer.coroutine) is not None and not coroutine and not coroutine.dead:
+    while core.machine.scheduler.is_yet_to_start(peer):
         core.machine.scheduler.pause(core)
 
 
