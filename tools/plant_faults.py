@@ -26,6 +26,7 @@ from pallasim.launch.options import Options
 from pallasim.launch.simulation import Simulation
 
 VERDICTS = ("found", "wrong values", "harmless")
+_STEALING_SEED = 1  # with it a GPU's first clusters take over the grid, and so reach their later iterations
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Recording:
     arrays: dict  # each device's inputs and outputs
 
     def run(self, kernel: Kernel, timeout: float) -> tuple[list[Finding], list[bytes]]:
-        simulation = Simulation(self.chip, Options(timeout=timeout))
+        simulation = Simulation(self.chip, Options(timeout=timeout, seed=_STEALING_SEED))
         arrays = {n: (inputs, [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in self.arrays.items()}
         try:
             simulation.launch(simulation.prepare(kernel, RuntimeError), arrays)

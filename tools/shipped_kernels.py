@@ -41,7 +41,9 @@ def on_hopper():
 
     tiles = {"tile_m": 64, "tile_n": 64, "tile_k": 64, "max_concurrent_steps": 2}
     left, right = normal(256, 256, dtype=jnp.float16), normal(3, 256, 256, dtype=jnp.float16)
-    hopper_matmul_mgpu.matmul(left, right[0], None, hopper_matmul_mgpu.TuningConfig(**tiles))
+    # More tiles than the chip has SMs, so that a block reuses its buffers.
+    operands = normal(768, 192, dtype=jnp.float16), normal(192, 1536, dtype=jnp.float16)
+    hopper_matmul_mgpu.matmul(*operands, None, hopper_matmul_mgpu.TuningConfig(**tiles, epi_tile_n=16))
     [sizes] = integers([100, 28, 128])
     blocks = {"block_m": 64, "block_n": 64, "block_k": 64, "max_concurrent_steps": 2, "grid_block_n": 1}
     ragged_dot_mgpu.ragged_dot(left, right, group_sizes=sizes, **blocks)
@@ -55,9 +57,9 @@ def on_blackwell():
 
     for collective in (False, True):
         config = blackwell.TuningConfig(
-            tile_m=128, tile_n=128, tile_k=64, max_concurrent_steps=2, collective=collective
+            tile_m=128, tile_n=128, tile_k=64, max_concurrent_steps=2, collective=collective, epilogue_tile_n=32
         )
-        blackwell.matmul_kernel(*normal(2, 512, 512, dtype=jnp.float16), config)
+        blackwell.matmul_kernel(normal(1024, 256, dtype=jnp.float16), normal(256, 512, dtype=jnp.float16), config)
 
 
 if __name__ == "__main__":
