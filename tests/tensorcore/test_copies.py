@@ -221,3 +221,24 @@ def test_a_regular_semaphore_counts_the_copies_that_are_not_empty(rows):
 
     x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, HBM], scratch_shapes=[REGULAR])
     simulate(call, np.array([rows], np.int32), x).is_clean(x * (rows > 0))
+
+
+@both
+def test_a_cache_row_is_not_written_back_while_its_prefetch_is_in_flight(bug):
+    """As in attention over a packed cache, where one row holds the last old token and the first new one."""
+
+    def kernel(_, cache, seen, rows, sems):
+        pltpu.sync_copy(cache.at[0], rows.at[0])
+        rows[0, 4:] = jnp.ones((4, 128))
+        prefetch = pltpu.async_copy(cache.at[0], rows.at[1], sems.at[0])  # !
+        if not bug:
+            prefetch.wait()
+        pltpu.async_copy(rows.at[0], cache.at[0], sems.at[1]).wait()  # !
+        if bug:
+            prefetch.wait()
+        seen[...] = rows[1]
+
+    x = normal(1, 8, 128)
+    specs = {"out_specs": [HBM, pl.BlockSpec()], "input_output_aliases": {0: 0}}
+    call = from_hbm(kernel, [like(1, 8, 128), like(8, 128)], pltpu.VMEM((2, 8, 128), x.dtype), DMA((2,)), **specs)
+    simulate(lambda x: call(x)[1], x).is_clean_unless(bug, "overlapping-copies", x[0])
