@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 from jax._src import core, state
+from jax.experimental.pallas import tpu as pltpu
 
 from pallasim.dtypes import FLOAT32, INT32, bit_width
 from pallasim.frontend import avals
@@ -16,7 +17,6 @@ from pallasim.ir import Allocation, HandleType, RefType, Value, constant
 
 # An address in an MXU's accumulators is a register's worth of results: four rows.
 _ROWS_PER_ADDRESS = 4
-_ACCUMULATOR_SHAPE = (128 * _ROWS_PER_ADDRESS, 256)
 
 
 class TpuTranslator(Translator):
@@ -64,7 +64,9 @@ class TpuTranslator(Translator):
         return super().transform(ref, transform)
 
     def accumulator_at(self, mxu: int, address: int, rows: int, floating: bool) -> Value:
-        aval = state.AbstractRef(core.ShapedArray(_ACCUMULATOR_SHAPE, FLOAT32 if floating else INT32))
+        info = pltpu.get_tpu_info()
+        shape = (info.num_accumulators * info.num_sublanes, info.mxu_column_size)
+        aval = state.AbstractRef(core.ShapedArray(shape, FLOAT32 if floating else INT32))
         allocation = self.fixed_allocation(f"the accumulators of MXU {mxu}", aval)
         allocation.type = replace(allocation.type, space="accumulator")
         return self.index(self.alloc(allocation), [(constant(address * _ROWS_PER_ADDRESS), constant(rows), 1)])
