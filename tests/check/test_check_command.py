@@ -77,6 +77,12 @@ def test_a_program_that_stops_early_fails_the_check_and_says_why(check, ending, 
     assert done.returncode == status
 
 
+def test_a_syntax_error_is_shown_at_its_own_line(check):
+    done = check("def broken(:", "--device=tpu-v6e")
+    assert "script.py:12: the program stopped with SyntaxError" in done.stderr
+    assert "ast.py" not in done.stderr
+
+
 def test_an_assertion_before_any_kernel_still_holds(check):
     done = check("assert x.ndim == 3, 'wrong rank'\nlaunch(double, x)", "--device=tpu-v6e", "--json")
     assert "AssertionError: wrong rank" in done.stderr

@@ -72,7 +72,8 @@ class Excuses:
 
 def _compile_with_excuses(source: bytes, path: str, mode: str) -> CodeType:
     """Turns `assert x` into `assert x or excuse()`, so that a kernel which `x` launches is still met."""
-    tree = ast.parse(source, path)
+    # Not `ast.parse`, whose frame would pass for the place of a syntax error.
+    tree: Any = compile(source, path, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert):
             excuse = ast.Call(ast.Name(_EXCUSE, ast.Load()), [], [])

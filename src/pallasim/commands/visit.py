@@ -73,4 +73,6 @@ def _report(error: Exception | SystemExit) -> int:
 def _last_line_of_script(error: BaseException) -> Location | None:
     frames = traceback.extract_tb(own_frames(error))
     own = [frame for frame in frames if frame.filename == frames[0].filename]
+    if not own and isinstance(error, SyntaxError) and error.filename:
+        return Location(error.filename, error.lineno or 0)
     return Location(own[-1].filename, own[-1].lineno or 0) if own else None
