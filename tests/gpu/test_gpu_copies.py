@@ -296,3 +296,16 @@ def test_pipelines_are_silent(specialised, semantics):
     x, params = normal(36, 128), plgpu.CompilerParams(lowering_semantics=semantics)
     call = launch(kernel, like(36, 128), compiler_params=params, **(TWO_THREADS if specialised else {}))
     simulate(call, x).is_clean(2 * x)
+
+
+@pytest.mark.parametrize("repeated", ["beyond the array", "with equal values", "with other values"])
+def test_a_scatter_repeats_a_row(repeated):
+    def kernel(x, rows, out, tile, loaded):
+        fetch(x, tile, loaded)
+        plgpu.copy_smem_to_gmem(tile, out.at[load(rows, plgpu.Layout.TMA_INDICES)])  # !
+        plgpu.wait_smem_to_gmem(0)
+
+    x, rows = normal(32, 64), np.minimum(np.arange(32, dtype=np.uint32), 24 if repeated == "beyond the array" else 23)
+    x = x[rows] if repeated == "with equal values" else x
+    outcome = simulate(launch(kernel, like(24, 64), smem(32, 64), plgpu.Barrier()), x, rows, device="b200")
+    outcome.is_clean_unless(repeated == "with other values", "scatter-repeats-row", x[:24], "warning")

@@ -207,3 +207,19 @@ def test_pallas_call_is_pipelined_as_jax_does_it():
     x = np.ones((128, 128), np.float16)
     call = pl.pallas_call(kernel, jax.typeof(x), grid=(2, 2), in_specs=[spec], out_specs=spec, compiler_params=params)
     simulate(call, x).is_clean(x + np.kron([[0, 1], [2, 3]], np.ones((64, 64))))
+
+
+@both
+def test_a_collective_copy_has_one_target(bug):
+    def kernel(x, out, tiles, loaded):
+        block = lax.axis_index("block")
+        for row in range(2):  # in an order of each block's own, which a shared phase allows
+            slot = (row + block) % 2
+            target = tiles.at[slot + 2 * block * bug]
+            plgpu.copy_gmem_to_smem(x.at[slot], target, loaded, collective_axes="block")  # !
+        plgpu.barrier_wait(loaded)
+        out[block] = tiles[pl.ds(2 * block * bug, 2)]
+
+    x = normal(2, 256)
+    outcome = simulate(launch(kernel, like(2, 2, 256), smem(4, 256), plgpu.Barrier(num_arrivals=2), **PAIR), x)
+    outcome.is_clean_unless(bug, "collective-copy-mismatch", np.stack([x, x]))

@@ -71,3 +71,20 @@ def test_triton_is_unsupported_and_not_illegal():
     [finding] = simulate(pl.pallas_call(copy, like(128), compiler_params=triton.CompilerParams()), X).findings
     assert finding.kind == "unsupported"
     assert "Triton back end" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("threads", "cluster", "grid", "fits"),
+    [
+        (8, (2, 8), (255, 257, 32767, 100_000), True),
+        (9, (), (), False),
+        (1, (4, 8), (), False),
+        (1, (), (65536, 1), False),
+        (1, (2, 1), (32768, 1), False),
+        (1, (), (256, 256, 1, 1), False),
+    ],
+)
+def test_launch_limits(threads, cluster, grid, fits):
+    names = {"thread_name": "t", "cluster_names": tuple("xy"[: len(cluster)]), "grid_names": tuple("abcd"[: len(grid)])}
+    call = launch(copy, like(128), num_threads=threads, cluster=cluster, grid=grid, **names)
+    assert [finding.code for finding in checked(call, "h100")] == ([] if fits else ["gpu-launch-limit"])

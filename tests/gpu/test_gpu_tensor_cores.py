@@ -196,3 +196,24 @@ def test_scales_and_sparsity():
     expected = (dense.reshape(128, 256) * factors[0]) @ (np.float64(right) * factors[1]).T
     call = launch(kernel, like(128, 128), *scratch, TMEM, plgpu.Barrier(), DONE)
     simulate(call, *given, device="b200").is_clean(expected)
+
+
+@both
+def test_the_end_of_an_mma_is_passed_on_by_a_barrier_that_orders_it(bug):
+    def kernel(a, b, out, left, right, loaded, accumulator, done, passed_on):
+        @only(0)
+        def _():
+            fetch(a, left, loaded)
+            fetch(b, right, loaded)
+            plgpu.tcgen05_mma(accumulator, left, right, done, accumulate=False)  # !
+            plgpu.barrier_wait(done)
+            plgpu.barrier_arrive(passed_on)
+
+        @only(1)
+        def _():
+            plgpu.barrier_wait(passed_on)
+            out[...] = plgpu.async_load_tmem(accumulator)  # !
+
+    scratch = *OPERANDS, TMEM, DONE, plgpu.Barrier(orders_tensor_core=not bug)
+    outcome = simulate(launch(kernel, like(128, 128), *scratch, **TWO_THREADS), A, B, device="b200")
+    outcome.is_clean_unless(bug, "barrier-does-not-order-tensor-core", PRODUCT, "warning", 1e-4)

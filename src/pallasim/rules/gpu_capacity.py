@@ -7,6 +7,7 @@ from pallasim.findings import Finding
 from pallasim.ir import Allocation, Kernel
 from pallasim.ir.gpu_resources import smem_bytes, smem_peak, smem_size, tmem_columns, tmem_peak, tmem_size
 from pallasim.rules.capacity import format_bytes
+from pallasim.rules.gpu_launches import exceeded_limits
 
 _ROWS_SHOWN = 12
 
@@ -14,6 +15,7 @@ _ROWS_SHOWN = 12
 def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
     if kernel.target != "gpu":
         return
+    yield from exceeded_limits(kernel, chip)
     buffers = smem_peak(kernel)
     if smem_bytes(buffers) > chip.smem_bytes:
         yield _too_large(kernel, chip, "smem", buffers, smem_size, chip.smem_bytes, format_bytes)

@@ -26,7 +26,8 @@ _FENCES = {
     r"(nvvm\.)?tcgen05\.wait\W+(ld|load)\b": "wait_load_tmem",
     r"(nvvm\.)?tcgen05\.wait\W+(st|store)\b": "commit_tmem",
     r"(nvvm\.)?tcgen05\.fence\W+before": "order_tensor_core",
-    r"(nvvm\.)?tcgen05\.fence\W+after|(nvvm\.)?wgmma\.fence|(nvvm\.)?bar\.warp\.sync|fence\.|membar|nanosleep": None,
+    r"(nvvm\.)?tcgen05\.fence\W+after": "follow_tensor_core",
+    r"(nvvm\.)?wgmma\.fence|(nvvm\.)?bar\.warp\.sync|fence\.|membar|nanosleep": None,
 }
 _NAMED_BARRIER = re.compile(r"bar(?:rier)?(?:\.cta)?\.(sync|arrive)(?:\.aligned)?\s+(\$?\d+)(?:\s*,\s*(\$?\d+))?")
 _ARITHMETIC = {"addi": "add", "subi": "sub", "muli": "mul", "divui": "div", "divsi": "div", "remui": "rem"}

@@ -45,7 +45,8 @@ SIGNATURES = {
     "commit_smem": Signature(),
     "commit_tmem": Signature(),
     "wait_load_tmem": Signature(),
-    "order_tensor_core": Signature(),
+    "order_tensor_core": Signature(),  # before an arrival
+    "follow_tensor_core": Signature(),  # after a wait
     # The TMA engine. `axes` are the cluster's, `split` is the dimension that the blocks divide between them, and
     # `outside` is what lies beyond the array: "zeros", "undefined" or "promise_in_bounds".
     "copy_in": Signature("source target barrier", writes=("target",)),  # outside; by_hand

@@ -8,7 +8,7 @@ from pallasim.findings import Location
 from pallasim.machine.access import element
 from pallasim.machine.views import View
 from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.fences import order_tensor_core
+from pallasim.targets.gpu.fences import follow_tensor_core, order_tensor_core
 from pallasim.targets.gpu.threads import GpuThread
 
 _WARP_LANES, _WARPGROUP_LANES = 32, 128
@@ -46,11 +46,13 @@ def _wait(thread: GpuThread, site: Location, view: View) -> None:
     barrier: BlockBarrier = element(thread, site, view) if view.array is None else view.array.item()
     if not thread.warpgroup.warps:
         barrier.wait(thread, site, thread)
-        return
-    # JAX's Blackwell matmul has an idle warp keep up with a cluster barrier, trusting it to start with the others.
-    since, thread.forked = thread.forked if barrier.kind.groups else None, None
-    for who in _observers(thread, barrier):
-        barrier.wait(thread, site, who, since)
+    else:
+        # JAX's Blackwell matmul has an idle warp keep up with a cluster barrier, trusting it to start with the others.
+        since, thread.forked = thread.forked if barrier.kind.groups else None, None
+        for who in _observers(thread, barrier):
+            barrier.wait(thread, site, who, since)
+    if barrier.kind.orders_tensor_core:
+        follow_tensor_core(thread, site)
 
 
 def _test(thread: GpuThread, site: Location, view: View) -> bool:

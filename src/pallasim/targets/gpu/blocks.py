@@ -18,6 +18,7 @@ from pallasim.machine.barriers import Barrier, Meeting
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import Shadow
 from pallasim.machine.views import View
+from pallasim.targets.gpu.multicasts import Multicasts
 from pallasim.targets.gpu.plan import Plan
 from pallasim.targets.gpu.stages import StageShadow
 from pallasim.targets.gpu.threads import GpuThread
@@ -63,7 +64,7 @@ class Cluster:
         self.threads: list[GpuThread] = []  # warps too
         self.blocks = {place: Block(device, self, place) for place in device.places}
         self.running = len(self.blocks) * device.plan.threads
-        self.collective_copies: dict[Any, tuple[int, Location, str]] = {}
+        self.multicasts = Multicasts()
 
 
 class Block:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.dtypes import FLOAT32, bit_width
+from pallasim.dtypes import FLOAT32, bit_width, raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.machine import access, bounds
 from pallasim.machine.access import element
@@ -76,7 +76,7 @@ def _copy_in_together(
     barriers = [element(thread, site, (group[0] if leader_tracked else block).counterpart(view)) for block in group]
     announced = _bytes(target) * (count if leader_tracked else 1)
     if split is None:
-        _check_agreement(thread, site, source, target, group[0].place, barriers[0])
+        thread.block.cluster.multicasts.issue(thread, site, str(whole_window(source)), str(target), group, barriers[0])
         share = _share(target.shape, rank, count)
         source, targets = source.checked(share), [block.counterpart(target).checked(share) for block in group]
         receivers = list(zip(targets, barriers, strict=True))
@@ -105,25 +105,6 @@ def _share(shape: tuple[int, ...], rank: int, count: int) -> tuple[Any, ...]:
     return (*(slice(0, size) for size in shape[:axis]), part, ...)
 
 
-def _check_agreement(
-    thread: GpuThread, site: Location, source: View, target: View, group: tuple[int, ...], barrier: BlockBarrier
-) -> None:
-    started, window = thread.block.cluster.collective_copies, str(whole_window(source))
-    key = (group, barrier, str(target))
-    phase, first_site, first_window = started.get(key, (None, site, window))
-    if phase != barrier.completed:
-        started[key] = barrier.completed, site, window
-    elif first_window != window:
-        finding = Finding(
-            kind="broken-contract",
-            code="collective-copy-mismatch",
-            message="the blocks of a collective copy read different sources",
-            locations=(site.labelled(f"reads {window}"), first_site.labelled(f"another block reads {first_window}")),
-            help="each block fetches a part for all: make the source the same, or leave out `collective_axes`",
-        )
-        thread.machine.report(finding, thread)
-
-
 def _copy_out(thread: GpuThread, site: Location, source: View, target: View, reduction: str | None) -> None:
     thread.copy_reads.latest = use_smem(thread, site, source, READ, thread.copy_reads)
     window = target if target.array is not None else whole_window(target)
@@ -138,6 +119,20 @@ def _copy_out(thread: GpuThread, site: Location, source: View, target: View, red
     value = access.fetch(thread, site, source, "copy")[place]
     access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
     update(thread, site, inside, value, reduction, "copy")
+    # Where a scatter names a row twice, one of the two values is now missing.
+    if inside.array is None and not reduction and np.any(raw_bits(inside.read()) != raw_bits(value)):
+        thread.machine.report(_repeated_row(site, target), thread)
+
+
+def _repeated_row(site: Location, target: View) -> Finding:
+    return Finding(
+        kind="data-race",
+        code="scatter-repeats-row",
+        message=f"this copy sends different values to one row of `{target.buffer.name}`, and either can come last",
+        locations=(site.labelled(f"writes {target}"),),
+        severity="warning",
+        help="make the indices distinct; to drop a row, give it an index beyond the array",
+    )
 
 
 def _check_start(thread: GpuThread, site: Location, start: int, divisor: int, of: str) -> None:

@@ -81,6 +81,27 @@ def check_tmem(thread: GpuThread, later: Access) -> None:
             thread.machine.report(_tensor_core_unordered(earlier, later), thread)
 
 
+def check_handover(thread: GpuThread, later: Access) -> None:
+    """A thread's own access can move up past any wait that does not order tensor cores, and so into another's MMA."""
+    clock, own = thread.clock, (thread.warpgroup, *thread.warpgroup.warps)
+    doubted = {}
+    for issuer in thread.block.cluster.threads:
+        slot = issuer.tensor_core.slot
+        if (heard := clock.get(slot)) and (known := max(each.tensor_core_known.get(slot, 0) for each in own)) < heard:
+            doubted[slot] = known
+    if doubted and (shadow := later.view.buffer.shadow):
+        fenced = clock.copy()
+        fenced.update(doubted)
+        for earlier in shadow.conflicts(later.view, later.kind, fenced):
+            if earlier.precedes(clock):
+                thread.machine.report(_tensor_core_unordered(earlier, later), thread)
+
+
+def follow_tensor_core(thread: GpuThread, site: Location) -> None:
+    """Keeps the thread's next TMEM accesses behind all that it has heard of."""
+    thread.tensor_core_known = thread.clock.copy()
+
+
 def order_tensor_core(thread: GpuThread, site: Location) -> None:
     """Keeps the TMEM accesses that the thread has waited for from moving past its next arrival."""
     clock = thread.clock
@@ -132,4 +153,5 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "commit_tmem": lambda thread, site: thread.fence(thread.tmem_committed),
     "wait_load_tmem": lambda thread, site: thread.fence(thread.tmem_loaded),
     "order_tensor_core": order_tensor_core,
+    "follow_tensor_core": follow_tensor_core,
 }

@@ -108,6 +108,7 @@ def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Cloc
 
 
 def end_cluster(cluster: Cluster) -> None:
+    cluster.multicasts.close()
     for block in cluster.blocks.values():
         # Mosaic GPU ends a kernel with a cluster barrier only if it has collective TMEM.
         first, *others = cluster.threads if block.device.plan.has_collective_tmem else block.warpgroups
@@ -117,7 +118,7 @@ def end_cluster(cluster: Cluster) -> None:
         _check_ended(block.warpgroups[0], known, goes_on=False)
     # The shadow of GMEM keeps the threads alive, for their names.
     for thread in cluster.threads:
-        thread.clock, thread.coroutine, thread.unfenced_reads = {}, None, {}
+        thread.clock, thread.tensor_core_known, thread.coroutine, thread.unfenced_reads = {}, {}, None, {}
         for queue in thread.queues:
             queue.latest = None
     for block in cluster.blocks.values():

@@ -11,7 +11,7 @@ from pallasim.machine import access
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
 from pallasim.targets.gpu.blocks import Block
-from pallasim.targets.gpu.fences import check_tmem, note_unfenced, use_smem
+from pallasim.targets.gpu.fences import check_handover, check_tmem, note_unfenced, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
 from pallasim.targets.gpu.wgmma import accumulated, widened
 
@@ -125,15 +125,20 @@ def _copy(thread: GpuThread, site: Location, source: View, target: View, paired:
     thread.tensor_core.completed += 1
 
 
+def _start_own(thread: GpuThread, site: Location, view: View, kind: str, fence: int) -> None:
+    own = Access(thread, site, view, kind)
+    check_tmem(thread, own)
+    check_handover(thread, own)
+    note_unfenced(thread, site, view, kind, fence)
+
+
 def _load(thread: GpuThread, site: Location, view: View) -> np.ndarray:
-    check_tmem(thread, Access(thread, site, view, READ))
-    note_unfenced(thread, site, view, READ, thread.loads_ordered)
+    _start_own(thread, site, view, READ, thread.loads_ordered)
     return access.load(thread, site, view).copy()
 
 
 def _store(thread: GpuThread, site: Location, view: View, value: np.ndarray) -> None:
-    check_tmem(thread, Access(thread, site, view, WRITE))
-    note_unfenced(thread, site, view, WRITE, thread.stores_ordered)
+    _start_own(thread, site, view, WRITE, thread.stores_ordered)
     access.store(thread, site, view, value)
 
 

@@ -91,6 +91,7 @@ class GpuThread(Thread):
         self.smem_committed, self.tmem_committed, self.tmem_loaded = new_slot(), new_slot(), new_slot()
         self.loads_ordered, self.stores_ordered = new_slot(), new_slot()
         self.unfenced_reads: dict[Buffer, Shadow] = {}
+        self.tensor_core_known: Clock = {}  # its clock after its latest wait that orders tensor cores
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split
         if warpgroup and not index:
             # A warpgroup issues its copies and tcgen05 operations from a lane of its first warp.
