@@ -5,12 +5,14 @@ import json
 import random
 import re
 import textwrap
+from typing import get_args
 
 import pytest
 
 from pallasim import catalog
 from pallasim.catalog import paste
 from pallasim.catalog.pattern import LONGEST_VALUE, Passage, Pattern
+from pallasim.findings import Kind
 
 MESSAGE = "ValueError: Invalid dtype for `swap`. Ref dtype: bfloat16. Value dtype: float32."
 WRAPPED = textwrap.wrap(MESSAGE, 24)
@@ -179,3 +181,8 @@ def test_patterns_agree_with_a_regular_expression(monkeypatch):
         text = "".join(draw.choices("abc", k=draw.randint(0, 30)))
         expected = re.search(".{0,3}".join(pieces), text)
         assert bool(Pattern("{}".join(pieces)).search(Passage(text))) == bool(expected), (pieces, text)
+
+
+@pytest.mark.parametrize("kind", get_args(Kind))
+def test_the_kind_of_a_finding_names_its_entries(kind):
+    assert {match.by for match in catalog.explain(kind.replace("-", " "))} == {"code"}
