@@ -159,3 +159,12 @@ def test_tensorcore_tiling_pads_narrow_rows(bug):
 def test_smem_is_bounded(bug):
     result = run(copy_through, [LANES], LANES, smem(2**20 if bug else 128), subcores=0)
     result.is_clean_unless(bug, "sparsecore-capacity", LANES)
+
+
+@pytest.mark.parametrize("space", [smem, shared, vmem])
+def test_a_scalar_subcore_has_no_vmem_to_copy_through(space):
+    def kernel(x, out, buffer):
+        pltpu.sync_copy(x, buffer)  # !
+        pltpu.sync_copy(buffer, out)
+
+    run(kernel, [LANES], LANES, space(16), subcores=0).is_clean_unless(space is vmem, "sc-scalar-subcore-vmem", LANES)
