@@ -77,6 +77,10 @@ def test_own_status_passes_through_and_no_launch_is_a_warning(run):
     assert status == 7 and "nothing was checked" in err
 
 
+def test_a_status_whose_low_byte_is_zero_is_still_a_failure(run):
+    assert run("import programs; programs.racy(); sys.exit(256)")[0] == 1
+
+
 def test_an_error_from_jax_gets_its_fix(run):
     script = """
 import programs

@@ -103,7 +103,8 @@ def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]
             raise
     except SystemExit as exit:
         if exit.code is None or isinstance(exit.code, int):
-            return exit.code or 0, []
+            # A shell sees only the low byte, so 256 would hide a finding as well as the program's own failure.
+            return (exit.code % 256 or FAILED) if exit.code else 0, []
         typer.echo(exit.code, err=True)
         return FAILED, []
     except KernelError as error:
