@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING
 
 from pallasim.codegen import costs, dataflow, refs, regions
@@ -58,7 +57,7 @@ class Emitter:
     def target_call(self, op: Op, operands: Sequence[Value], *region: str) -> str:
         source, function = self.source, self.program.operations[op.name]
         arguments = ["thread", source.object(op.site), *region, *map(source.name, operands)]
-        function = partial(function, **op.attributes) if op.attributes else function
+        arguments += [f"{name}={source.object(value)}" for name, value in op.attributes.items()]
         return f"{source.object(function)}({', '.join(arguments)})"
 
 

@@ -218,9 +218,11 @@ def _row_of(view: View) -> int | None:
 
 def _runs(region: np.ndarray) -> tuple[list[int], list[int]]:
     """The values and lengths of the runs of equal elements."""
+    if region.size <= 1:
+        return region.ravel().tolist(), [1] * region.size
+    if not np.count_nonzero(region):  # as where a block first writes its part of an output
+        return [0], [region.size]
     flat = region.ravel()
-    if flat.size <= 1:
-        return flat.tolist(), [1] * flat.size
     changes = (flat[1:] != flat[:-1]).nonzero()[0]
     if not changes.size:
         return [flat.item(0)], [flat.size]

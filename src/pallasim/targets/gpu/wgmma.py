@@ -42,8 +42,8 @@ def _wgmma(thread: GpuThread, site: Location, accumulator: View, left: View | np
     queue = thread.wgmmas
     thread.clock[queue.slot] = queue.completed
     product = _operand(thread, site, left).dot(_operand(thread, site, right))
-    if accumulator.array is not None and accumulator.array.dtype is FLOAT32:
-        accumulator.array += product
+    if (sums := accumulator.array) is not None and sums.dtype is FLOAT32:
+        sums += product
     else:
         access.put(thread, site, accumulator, accumulated(accumulator.read(), product, accumulator.dtype))
     queue.latest = Work(thread, site, accumulator, WRITE, queue)
