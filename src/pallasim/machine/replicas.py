@@ -48,7 +48,7 @@ def _replicated(first: Access, second: Access) -> Finding:
     return Finding(
         kind="data-race",
         code="replicated-write",
-        message=f"several cores write the same bytes to `{second.view.buffer.name}`, with nothing to order them",
+        message=f"several threads write the same bytes to `{second.view.buffer.name}`, with nothing to order them",
         locations=(describe(second),),
         notes=(f"{first.thread.name} writes them too",),
         severity="warning",
