@@ -2,9 +2,9 @@
 
     python tools/plant_faults.py --device tpu-7x tools/shipped_kernels.py [ARGS]
 
-A mutant is `found` if it has a finding that the kernel did not. It has `wrong values` if it breaks no rule of the
-machine but computes something else, which is for the kernel's own test to see. Otherwise it is `harmless`: it
-computes the same, and no rule is broken. Those last two are listed, since a hole in pallasim would be among them.
+A mutant is `found` if, under `strict`, it has a finding that the kernel did not. It has `wrong values` if it breaks no
+rule of the machine but computes something else, which is for the kernel's own test to see. Otherwise it is `harmless`:
+it computes the same, and no rule is broken. Those last two are listed, since a hole in pallasim would be among them.
 """
 
 import argparse
@@ -36,7 +36,7 @@ class Recording:
     arrays: dict  # each device's inputs and outputs
 
     def run(self, kernel: Kernel, timeout: float) -> tuple[list[Finding], list[bytes]]:
-        simulation = Simulation(self.chip, Options(timeout=timeout, seed=_STEALING_SEED))
+        simulation = Simulation(self.chip, Options(timeout=timeout, seed=_STEALING_SEED, strict=True))
         arrays = {n: (inputs, [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in self.arrays.items()}
         try:
             simulation.launch(simulation.prepare(kernel, RuntimeError), arrays)
