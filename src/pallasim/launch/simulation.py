@@ -32,12 +32,12 @@ _BLAS = ThreadpoolController().select(user_api="blas")
 @contextmanager
 def _collecting_rarely() -> Iterator[None]:
     """A launch makes many objects that stay, and each full collection that they set off walks all of JAX's too."""
-    first, *rest = gc.get_threshold()
-    gc.set_threshold(first and max(first, 20_000), *rest)
+    young, older, oldest = gc.get_threshold()
+    gc.set_threshold(young and max(young, 20_000), max(older, 200), oldest)
     try:
         yield
     finally:
-        gc.set_threshold(first, *rest)
+        gc.set_threshold(young, older, oldest)
 
 
 def _raise_plainly(findings: list[Finding], error: Exception) -> NoReturn:
