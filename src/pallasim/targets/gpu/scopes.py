@@ -116,13 +116,15 @@ def end_cluster(cluster: Cluster) -> None:
         for other in others:
             join(known, other.clock)
         _check_ended(block.warpgroups[0], known, goes_on=False)
-    # The shadow of GMEM keeps the threads alive, for their names.
+    # The shadow of GMEM keeps the threads alive, for their names. With no cycle left, all else is freed at once.
     for thread in cluster.threads:
         thread.clock, thread.tensor_core_known, thread.coroutine, thread.unfenced_reads = {}, {}, None, {}
         for queue in thread.queues:
             queue.latest = None
+        del thread.block, thread.warpgroup
     for block in cluster.blocks.values():
         block.views.clear()
+    cluster.blocks.clear()
 
 
 def _outlives(work: Access, site: Location, severity: Severity) -> Finding:
