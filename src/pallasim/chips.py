@@ -10,7 +10,6 @@ class SparseCore:
     subcores: int
     lanes: int
     vmem_bytes: int  # of one vector subcore
-    dma_granule_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)

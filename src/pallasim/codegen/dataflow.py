@@ -51,14 +51,10 @@ def indexing_without_view(body: Block) -> set[Op]:
     """The `index` operations that only loads and stores of their own block use."""
     uses = Counter(operand for op in body.walk() for operand in op.operands)
     found: set[Op] = set()
-    for block in _blocks(body):
+    for block in body.blocks():
         accessed = Counter(op.operands[0] for op in block.ops if op.name in ("load", "store"))
         found.update(op for op in block.ops if op.name == "index" and uses[op.result] == accessed[op.result])
     return found
-
-
-def _blocks(body: Block) -> list[Block]:
-    return [body, *(region for op in body.walk() for region in op.regions)]
 
 
 def values_from_memory(body: Block) -> set[Value]:
@@ -88,7 +84,7 @@ def _reads_memory(op: Op) -> bool:
 def loads_without_copy(body: Block, written: frozenset[Allocation]) -> set[Value]:
     """The loaded values that can be views of their buffer, because it cannot change while they are in use."""
     found: set[Value] = set()
-    for block in _blocks(body):
+    for block in body.blocks():
         origins: dict[Value, Value] = {}
         fresh: set[Value] = set()  # nothing has been able to write since these were loaded
         for op in block.ops:

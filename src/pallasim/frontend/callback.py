@@ -50,8 +50,7 @@ def lower_to_callback(ctx: Any, operands: Sequence[Any], kernel: Kernel, run: Ru
 
 
 def _needs_all_devices(kernel: Kernel) -> bool:
-    communicates = any(op.name == "peer" and op.named("device") for op in kernel.walk())
-    return kernel.mesh.size > 1 and (communicates or bool(kernel.replicated))
+    return kernel.mesh.size > 1 and (kernel.communicates or bool(kernel.replicated))
 
 
 def _may_be_skipped() -> bool:

@@ -10,6 +10,7 @@ from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import func
 
 from pallasim.findings import Finding
+from pallasim.frontend.devices.backend import lowering_platform
 from pallasim.frontend.launches import Launch
 from pallasim.frontend.source_lines import site_of
 
@@ -17,9 +18,8 @@ from pallasim.frontend.source_lines import site_of
 def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exception | None:
     """Lowers into a module of its own, which is then dropped."""
     outer = ctx.module_context
-    platform = "cuda" if launch.chip.platform == "gpu" else "tpu"
     scratch = mlir.ModuleContext(
-        platforms=(platform,),
+        platforms=(lowering_platform(launch.chip),),
         backend=outer.backend,
         axis_context=outer.axis_context,
         keepalives=[],

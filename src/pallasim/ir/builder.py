@@ -92,6 +92,13 @@ class Builder:
         shape = _indexed_shape(positions) + ref.type.shape[len(positions) :]
         return self.value("index", [ref, *operands], replace(ref.type, shape=shape), strides=strides)
 
+    def reshape_ref(self, ref: Value, shape: Sequence[int]) -> Value:
+        return self.value("reshape_ref", [ref], replace(ref.type, shape=tuple(map(int, shape))))
+
+    def transpose_ref(self, ref: Value, permutation: Sequence[int]) -> Value:
+        shape = tuple(ref.type.shape[axis] for axis in permutation)
+        return self.value("transpose_ref", [ref], replace(ref.type, shape=shape), permutation=tuple(permutation))
+
     def load(self, ref: Value, **attributes: Any) -> Value:
         return self.value("load", [ref], ArrayType(ref.type.shape, ref.type.dtype), **attributes)
 

@@ -1,10 +1,9 @@
 """How much of a multiprocessor's memory one block of a GPU kernel takes, as Mosaic GPU's lowering counts it."""
 
 import math
-from collections.abc import Callable
 
 from pallasim.ir.kernel import Kernel
-from pallasim.ir.nodes import Block
+from pallasim.ir.liveness import peak
 from pallasim.ir.types import Allocation
 
 _SMEM_ALIGNMENT = 1024
@@ -38,22 +37,8 @@ def tmem_columns(buffers: list[Allocation]) -> int:
 
 
 def smem_peak(kernel: Kernel) -> list[Allocation]:
-    return _peak(kernel.programs[0].body, "smem", smem_size)
+    return peak(kernel.programs[0].body, "smem", size=smem_size)
 
 
 def tmem_peak(kernel: Kernel) -> list[Allocation]:
-    return _peak(kernel.programs[0].body, "tmem", tmem_size)
-
-
-def _peak(block: Block, space: str, size: Callable[[Allocation], int]) -> list[Allocation]:
-    """The buffers of one memory space that are alive when the most of it is in use."""
-    alive: list[Allocation] = []
-    candidates = [alive]
-    for op in block.ops:
-        if op.name == "alloc" and op.attributes["allocation"].type.space == space:
-            alive = [*alive, op.attributes["allocation"]]
-            candidates.append(alive)
-        elif op.name == "free":
-            alive = [each for each in alive if not any(each in ref.roots for ref in op.operands)]
-        candidates += [alive + _peak(region, space, size) for region in op.regions]
-    return max(candidates, key=lambda buffers: sum(map(size, buffers)))
+    return peak(kernel.programs[0].body, "tmem", size=tmem_size)

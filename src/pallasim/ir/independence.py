@@ -158,6 +158,6 @@ def guard_iterations(loop: Op, index: Value) -> list[Op]:
     for number, (op, ref, kind) in enumerate(accesses):
         operands = [start.result, body.arguments[0], index, ref, op.operands[1] if op.name == "store" else None]
         claims.setdefault(op, []).append(Op("claim", operands, [], op.site, {"kind": kind, "number": number}))
-    for block in [body, *(region for op in body.walk() for region in op.regions)]:
+    for block in body.blocks():
         block.ops = [each for op in block.ops for each in (*claims.get(op, ()), op)]
     return [start]

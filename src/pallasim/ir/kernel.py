@@ -62,6 +62,21 @@ class Kernel:
         for program in self.programs:
             yield from program.body.walk()
 
+    @property
+    def alias_sources(self) -> dict[int, int]:
+        """From an output to the input that shares its memory."""
+        return {output: position for position, output in self.aliases.items()}
+
+    def operands_in(self, space: str) -> list[Allocation]:
+        """An alias and its output count once."""
+        outputs = [each for position, each in enumerate(self.outputs) if position not in self.aliases.values()]
+        return [each for each in (*self.inputs, *outputs) if each.type.space == space]
+
+    @property
+    def communicates(self) -> bool:
+        """Whether it addresses another device."""
+        return any(op.name == "peer" and op.named("device") for op in self.walk())
+
     @cached_property
     def uses(self) -> dict[Allocation, set[str]]:
         """The names of the operations that take a ref into each allocation."""

@@ -60,3 +60,7 @@ class Block:
             yield op
             for region in op.regions:
                 yield from region.walk()
+
+    def blocks(self) -> list["Block"]:
+        """This one, and every region inside it."""
+        return [self, *(region for op in self.walk() for region in op.regions)]

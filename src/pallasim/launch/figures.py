@@ -11,9 +11,9 @@ from pallasim.dtypes import bit_width
 from pallasim.events import Launch, Line, MappedBuffer, MemorySpace, Traffic
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Kernel, gpu_resources
+from pallasim.ir.liveness import peak
 from pallasim.launch.workloads import Workload
 from pallasim.machine.traffic import READ, WRITTEN, Tally
-from pallasim.rules.capacity import peak
 
 
 def describe(kernel: Kernel, chip: Chip) -> Launch:
@@ -105,7 +105,6 @@ def _gpu_memory(kernel: Kernel, chip: Chip) -> Iterator[MemorySpace]:
 
 
 def _tpu_memory(kernel: Kernel, chip: Chip) -> Iterator[MemorySpace]:
-    outputs = [each for position, each in enumerate(kernel.outputs) if position not in kernel.aliases.values()]
     for program in kernel.programs:
         if program.core == "tensorcore":
             limit = min(kernel.options.get("vmem_limit_bytes") or chip.vmem_bytes, chip.vmem_bytes)
@@ -119,8 +118,6 @@ def _tpu_memory(kernel: Kernel, chip: Chip) -> Iterator[MemorySpace]:
         else:
             continue
         for name, space, capacity in spaces:
-            buffers = peak(
-                program.body, space, [each for each in (*kernel.inputs, *outputs) if each.type.space == space]
-            )
+            buffers = peak(program.body, space, kernel.operands_in(space))
             own = [each for each in buffers if space == "vmem_shared" or each.type.owner in (None, program.core)]
             yield _space(name, capacity, own)

@@ -2,7 +2,7 @@
 
 import linecache
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from rich.cells import cell_len
@@ -35,15 +35,18 @@ def print_problem(message: str, severity: str = "error") -> None:
 
 
 def summary(device: str, launches: int, unwritten_outputs: int, findings: Sequence[Finding]) -> str:
-    errors = sum(finding.severity == "error" for finding in findings)
-    tally = [counted(n, noun) for n, noun in ((errors, "error"), (len(findings) - errors, "warning")) if n]
     text = f"pallasim: {counted(launches, 'launch', 'launches')} simulated on {device}: "
-    text += ", ".join(tally) or "no findings"
+    text += tally(findings) or "no findings"
     if unwritten_outputs:
         text += f"; {unwritten_outputs} left part of an output unwritten"
     if not launches and not findings:
         text += f"\nwarning: {NOTHING_LAUNCHED}"
     return text
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    severities = [finding.severity for finding in findings]
+    return ", ".join(counted(severities.count(each), each) for each in ("error", "warning") if each in severities)
 
 
 def help_text(fix: str, code: str) -> str:

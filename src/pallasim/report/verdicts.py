@@ -88,13 +88,7 @@ def table(visits: Sequence[Visit]) -> str:
 def _cell(findings: FindingSet | None, stopped: bool) -> str:
     if findings is None:
         return "not reached" if stopped else "not used"
-    return _tally(findings) or "ok"
-
-
-def _tally(findings: Iterable[Finding]) -> str:
-    severities = [finding.severity for finding in findings]
-    counts = [terminal.counted(severities.count(each), each) for each in ("error", "warning") if each in severities]
-    return ", ".join(counts)
+    return terminal.tally(findings) or "ok"
 
 
 def chips_of_remarks(visits: Iterable[Visit]) -> dict[Remark, list[str]]:
@@ -109,4 +103,4 @@ def summary(visits: Sequence[Visit], findings: Sequence[Finding]) -> str:
     kernels = terminal.counted(len(rows_of(verdict for visit in visits for verdict in visit.verdicts)), "kernel")
     chips = ", ".join(visit.chip for visit in visits)
     unfinished = "; the check is incomplete" if any(visit.status for visit in visits) else ""
-    return f"pallasim: {kernels} checked, not run, for {chips}: {_tally(findings) or 'no findings'}{unfinished}"
+    return f"pallasim: {kernels} checked, not run, for {chips}: {terminal.tally(findings) or 'no findings'}{unfinished}"

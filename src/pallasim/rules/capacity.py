@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding
-from pallasim.ir import Allocation, Block, Kernel
+from pallasim.ir import Allocation, Kernel
+from pallasim.ir.liveness import peak
 
 _ROWS_SHOWN = 12
 _WINDOWS = ("input_window", "output_window")
@@ -21,14 +22,13 @@ _SCOPED_FLAG = "xla_tpu_scoped_vmem_limit_kib"
 def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
     if kernel.target != "tpu":
         return
-    outputs = [each for position, each in enumerate(kernel.outputs) if position not in kernel.aliases.values()]
-    operands = [*kernel.inputs, *outputs]
     for program in kernel.programs:
         capacities = {"hbm": chip.hbm_bytes * chip.cores}
         if program.core == "tensorcore":
             capacities |= {"smem": chip.smem_bytes, "vmem": chip.vmem_bytes}
         for space, capacity in capacities.items():
-            buffers = peak(program.body, space, [each for each in operands if each.type.space == space])
+            operands = kernel.operands_in(space)
+            buffers = peak(program.body, space, operands)
             if total_bytes(buffers) > capacity:
                 finding = too_large(kernel, buffers, space, capacity, f"{space}-capacity", f"{chip.name} has")
                 yield _as_the_compiler_says(finding, f"Ran out of memory in memory space {space}")
@@ -78,20 +78,6 @@ def _as_the_compiler_says(finding: Finding, says: str) -> Finding:
 
 def total_bytes(buffers: list[Allocation]) -> int:
     return sum(each.padded_bytes for each in buffers)
-
-
-def peak(block: Block, space: str, outer: list[Allocation]) -> list[Allocation]:
-    """The buffers that are alive when the most of a memory space is in use."""
-    alive, largest = list(outer), list(outer)
-    for op in block.ops:
-        allocation = op.attributes.get("allocation")
-        if allocation and allocation.type.space == space and allocation not in alive:
-            alive.append(allocation)
-        elif op.name == "free":
-            alive = [each for each in alive if not any(each in ref.roots for ref in op.operands)]
-        if allocation or op.regions:
-            largest = max(largest, list(alive), *(peak(each, space, alive) for each in op.regions), key=total_bytes)
-    return largest
 
 
 def format_bytes(count: int) -> str:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pallasim.chips import Chip
 from pallasim.findings import Finding
 from pallasim.ir import Allocation, Kernel, Program
-from pallasim.rules.capacity import peak, too_large, total_bytes
+from pallasim.ir.liveness import peak
+from pallasim.rules.capacity import too_large, total_bytes
 
 _CODE = "sparsecore-capacity"
 
@@ -27,7 +28,7 @@ def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
             yield too_large(kernel, vmem, "vmem", sparse.vmem_bytes, _CODE, f"a subcore of {chip.name} has")
             continue
         # Shared VMEM is not another memory: it is spread over the subcores' own.
-        together = peak(program.body, "vmem_shared", [])
+        together = peak(program.body, "vmem_shared")
         together += [replace(each, copies=each.copies * program.shape[1]) for each in vmem]
         limit = sparse.vmem_bytes * sparse.subcores
         if total_bytes(together) > limit:
@@ -57,4 +58,4 @@ def _own(program: Program, space: str) -> list[Allocation]:
     """Each program of a launch also names the scratch of the other kinds of core."""
     if space == "vmem" and program.core == "scalar_subcore":
         return []
-    return [each for each in peak(program.body, space, []) if each.type.owner in (None, program.core)]
+    return [each for each in peak(program.body, space) if each.type.owner in (None, program.core)]

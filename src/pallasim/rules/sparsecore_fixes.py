@@ -1,23 +1,17 @@
 """What to write instead of a load or store that a SparseCore cannot do. Each fix changes no other element."""
 
 import ast
-import linecache
 
 from pallasim.findings import Location
 from pallasim.ir import Op
 from pallasim.ir.dialects.sparsecore import DirectAccess
+from pallasim.ir.spelling import expression_at
 
 _INDEX_NAMES = "ijklmnop"
 
 
 def _subscript_at(site: Location) -> ast.Subscript | None:
-    lines = [linecache.getline(site.file, line).encode() for line in range(site.line, site.end_line + 1)]
-    if lines:
-        lines[-1] = lines[-1][: site.end_column]
-    try:
-        node = ast.parse(b"(" + b"".join(lines)[site.column :] + b")", mode="eval").body
-    except (SyntaxError, ValueError):
-        return None
+    node = expression_at(site)
     return node if isinstance(node, ast.Subscript) else None
 
 

@@ -18,7 +18,7 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
 
     Semaphores get none.
     """
-    sources = {output: position for position, output in kernel.aliases.items()}
+    sources = kernel.alias_sources
 
     def buffer(array: np.ndarray, names: list[Allocation], initialized: bool) -> Buffer:
         written = not kernel.written.isdisjoint(names)

@@ -94,6 +94,5 @@ def _tpu(version: tpu_info.ChipVersion) -> Chip:
             subcores=sparse.num_subcores,
             lanes=sparse.num_lanes,
             vmem_bytes=sparse.vmem_capacity_bytes,
-            dma_granule_bytes=sparse.dma_granule_size_bytes,
         ),
     )

@@ -1,24 +1,17 @@
 """Asynchronous copies, atomics, and accesses to all GPUs at once."""
 
-import os
 from functools import reduce
 from typing import Any
+
+from jax._src.pallas.mosaic_gpu import pipeline
 
 from pallasim.dtypes import FLOAT32, INT32, is_float
 from pallasim.frontend.gpu.alignment import check_window
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
 from pallasim.frontend.primitives.refs import as_value, resolve
-from pallasim.frontend.source_lines import is_users
+from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.translator import Unsupported
 from pallasim.ir import ArrayType, Value
-
-_PIPELINE = os.path.join("mosaic_gpu", "pipeline.py")
-
-
-def _by_hand(eqn: Any) -> bool:
-    frames = eqn.source_info.traceback.raw_frames()[0] if eqn.source_info.traceback else ()
-    files = (code.co_filename for code in frames)
-    return not next((file for file in files if file.endswith(_PIPELINE) or is_users(file)), "").endswith(_PIPELINE)
 
 
 def _patches(tr: GpuTranslator, images: Value, im2col: Any, *indexers: Any) -> Value:
@@ -47,7 +40,7 @@ def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     source = _patches(tr, operands[0], *of_source) if patches else resolve(tr, operands[0], of_source)
     target, barrier = (resolve(tr, *each) for each in zip(operands[1:3], others, strict=True))
     outside = "zeros" if params["oob_mode"] is None else params["oob_mode"].name.lower()
-    attributes: dict[str, Any] = {"outside": outside, "by_hand": _by_hand(eqn)}
+    attributes: dict[str, Any] = {"outside": outside, "by_hand": not called_from(eqn.source_info.traceback, pipeline)}
     if params["collective_axes"]:
         leader = params["leader_tracked"]
         axes = tr.cluster_axes(params["collective_axes"])

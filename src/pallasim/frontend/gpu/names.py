@@ -1,7 +1,6 @@
 """Recovers the user's names for refs, which `plgpu.kernel` and the pipelines hide from JAX."""
 
 import ast
-import linecache
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -11,22 +10,16 @@ from jax._src import core
 
 from pallasim.findings import Location
 from pallasim.frontend.source_lines import definition_of, is_users
+from pallasim.ir.spelling import expression_at
 
 
 @lru_cache(maxsize=1024)
 def _arguments(site: Location) -> list[ast.expr]:
     """Those of the call at `site`, if it calls one of Mosaic GPU's own functions."""
-    lines = [linecache.getline(site.file, number).encode() for number in range(site.line, site.end_line + 1)]
-    if not lines:
-        return []
-    lines[-1] = lines[-1][: site.end_column]
-    try:
-        call = ast.parse(b"".join(lines)[site.column :], mode="eval").body
-    except (SyntaxError, ValueError):
-        return []
+    call = expression_at(site)
     own = ("copy_", "async_", "barrier_", "wgmma", "tcgen05_", "semaphore_", "atomic_", "load", "store")
     is_own = isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2].startswith(own)
-    return call.args if is_own else []  # type: ignore[attr-defined]
+    return call.args if is_own else []  # type: ignore[union-attr]
 
 
 def argument_name(site: Location, position: int) -> str:

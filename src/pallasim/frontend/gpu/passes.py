@@ -1,7 +1,6 @@
 """What can only be settled once a whole program is translated."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from pallasim.ir import Block, Op, Value
 from pallasim.ir.dialects.gpu import ASYNCHRONOUS
@@ -15,12 +14,6 @@ def finish(body: Block) -> None:
     _allocate_logical_shapes(body)
     _note_accesses(body)
     _mark_last_scopes(body, last=True)
-
-
-def _blocks(body: Block) -> Iterator[Block]:
-    yield body
-    for op in body.walk():
-        yield from op.regions
 
 
 def _allocate_logical_shapes(body: Block) -> None:
@@ -46,7 +39,7 @@ def _note_accesses(body: Block) -> None:
     used = {root for op in engines for ref in op.operands if ref for root in ref.roots if root.type.space == "smem"}
     refills = [op for op in engines if op.attributes.get("by_hand")]
     refilled = {root for op in refills for ref in op.named("target") for root in ref.roots}
-    for block in list(_blocks(body)):
+    for block in body.blocks():
         ops = []
         for op in block.ops:
             if op.name in ("load", "store", "atomic"):

@@ -112,13 +112,6 @@ class GpuTranslator(Translator):
                     require_multiple(self, [position[0]], tile, "slice")
         return view
 
-    def reshape_ref(self, ref: Value, shape: Sequence[int]) -> Value:
-        return self.value("reshape_ref", [ref], replace(ref.type, shape=tuple(shape)))
-
-    def transpose_ref(self, ref: Value, permutation: Sequence[int]) -> Value:
-        shape = tuple(ref.type.shape[axis] for axis in permutation)
-        return self.value("transpose_ref", [ref], replace(ref.type, shape=shape), permutation=tuple(permutation))
-
     def _untiled(self, ref: Value, rank: int) -> Value:
         if ref in self.logical:
             return self.logical[ref]

@@ -1,7 +1,6 @@
 """A `RefUnion` is one buffer of its narrowest member's type, and each member is a view of a part of it."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -47,18 +46,15 @@ def member(tr: Translator, union: Value, aval: Any, transform: Any) -> Value:
         whole = [(constant(0), constant(size), 1) for size in ref.type.shape[:-1]]
         return tr.index(ref, [*whole, (constant(start), constant(count), stride)])
 
-    def reshaped(ref: Value, *shape: int) -> Value:
-        return tr.value("reshape_ref", [ref], replace(ref.type, shape=shape))
-
     if len(union.type.shape) == 1:
         elements = part(union, offset * 8 // unit, math.prod(shape) * width // unit)
-        return reshaped(bitcast_ref(tr, elements, dtype, 0), *shape)
+        return tr.reshape_ref(bitcast_ref(tr, elements, dtype, 0), shape)
     *batch, rows, columns = shape
     cells = math.prod(batch) * described.layout.cols_in_shape((rows, columns), width)
     lanes = bitcast_ref(tr, part(union, offset * _CELL_BITS // unit, cells * _CELL_BITS // unit), dtype, 1)
     packing = described.layout.vector_length
     lanes = part(lanes, 0, cells * packing, _CELL_BITS // width // packing)
     # Other layouts than a row to a lane get the right columns, though not the hardware's order within them.
-    lanes = reshaped(part(lanes, 0, math.prod(shape) // _LANES), rows, *batch, columns)
+    lanes = tr.reshape_ref(part(lanes, 0, math.prod(shape) // _LANES), (rows, *batch, columns))
     order = (*range(1, len(batch) + 1), 0, len(batch) + 1)
-    return tr.value("transpose_ref", [lanes], replace(lanes.type, shape=shape), permutation=order)
+    return tr.transpose_ref(lanes, order)

@@ -61,13 +61,11 @@ def _transformed(tr: Translator, ref: Value, transform: Any) -> Value:
         case "NDIndexer":
             return _indexed(tr, ref, [_position(tr, index) for index in transform.indices])
         case "ReshapeTransform":
-            return tr.value("reshape_ref", [ref], replace(type, shape=tuple(map(int, transform.shape))))
+            return tr.reshape_ref(ref, transform.shape)
         case "PadTransform":
             return tr.value("pad_ref", [ref], replace(type, shape=tuple(transform.shape)))
         case "TransposeTransform":
-            permutation = tuple(transform.permutation)
-            shape = tuple(type.shape[axis] for axis in permutation)
-            return tr.value("transpose_ref", [ref], replace(type, shape=shape), permutation=permutation)
+            return tr.transpose_ref(ref, transform.permutation)
         case "BitcastTransform":
             return bitcast_ref(tr, ref, transform.dtype, max(len(type.shape) - 2, 0))
     return tr.transform(ref, transform)

@@ -97,7 +97,7 @@ class Carried:
         job, kernel = self._job, self._job.kernel
         counter = job.inherited.get(_NEXT_HANDLE)
         handle = counter.next if isinstance(counter, _Counter) else 1
-        sources = {output: position for position, output in kernel.aliases.items()}
+        sources = kernel.alias_sources
         for position, output in enumerate(kernel.outputs):
             if output in self._sharing.lasting:
                 size = np.prod(output.type.shape, dtype=int)

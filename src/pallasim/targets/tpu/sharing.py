@@ -23,8 +23,9 @@ class Sharing:
         self.reusers = _reusers(kernel, self.remote) if self.remote else {}
         barriers = [op.attributes["allocation"] for op in kernel.walk() if op.name == "barrier_semaphore"]
         self.barrier: Allocation | None = barriers[0] if barriers else None
-        communicates = any(op.name == "peer" and op.named("device") for op in kernel.walk())
-        self.has_default_barrier = communicates and not barriers and not kernel.options.get("skip_device_barrier")
+        self.has_default_barrier = (
+            kernel.communicates and not barriers and not kernel.options.get("skip_device_barrier")
+        )
         # Without an id or a tag, JAX gives the kernel a barrier semaphore of its own.
         ids = kernel.options.get("collective_id"), self.barrier and self.barrier.details, kernel.site
         self.collective_id = next(each for each in ids if each is not None)
