@@ -69,7 +69,7 @@ def test_placeholders_neither_pass_for_results_nor_hide_later_kernels(check):
     assert (done.returncode, report["passed"], report["findings"]) == (0, True, [])
 
 
-@pytest.mark.parametrize(("ending", "status"), [("int(out[0, 0])", 1), ("sys.exit(7)", 7)])
+@pytest.mark.parametrize(("ending", "status"), [("int(out[0, 0])", 1), ("sys.exit(7)", 7), ("sys.exit(256)", 1)])
 def test_a_program_that_stops_early_fails_the_check_and_says_why(check, ending, status):
     done = check(f"out = launch(double, x)\n{ending}\nlaunch(refused, x)", "--device=tpu-v6e")
     assert "script.py:13: the program stopped" in done.stderr

@@ -8,6 +8,7 @@ import threading
 from dataclasses import dataclass
 from types import TracebackType
 
+from pallasim.commands.run import FAILED
 from pallasim.findings import UsageError
 
 
@@ -46,6 +47,15 @@ class Program:
         if any(not thread.daemon for thread in set(threading.enumerate()) - threads_before):
             # What the interpreter does before it exits. A plain join would wait for ever on an idle thread pool.
             threading._shutdown()  # type: ignore[attr-defined]
+
+
+def exit_status(exit: SystemExit) -> int:
+    """A code that is no number is printed, as Python would."""
+    if exit.code is None or isinstance(exit.code, int):
+        # A shell sees only the low byte, so 256 would hide a finding as well as the program's own failure.
+        return (exit.code % 256 or FAILED) if exit.code else 0
+    print(exit.code, file=sys.stderr)
+    return FAILED
 
 
 def own_frames(error: BaseException) -> TracebackType | None:

@@ -92,7 +92,7 @@ def _simulate(program: "Program", settings: Settings) -> int:
 def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]:
     """The program's own exit status, and the findings of a KernelError that ended it."""
     from pallasim import errors
-    from pallasim.commands.program import own_frames
+    from pallasim.commands.program import exit_status, own_frames
     from pallasim.report import terminal
 
     try:
@@ -102,11 +102,7 @@ def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]
             simulation.note_ending(error)
             raise
     except SystemExit as exit:
-        if exit.code is None or isinstance(exit.code, int):
-            # A shell sees only the low byte, so 256 would hide a finding as well as the program's own failure.
-            return (exit.code % 256 or FAILED) if exit.code else 0, []
-        typer.echo(exit.code, err=True)
-        return FAILED, []
+        return exit_status(exit), []
     except KernelError as error:
         terminal.print_findings(error.findings)
         return FAILED, error.findings

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 
 from pallasim import checking, errors
 from pallasim.commands.excuses import Excuses
-from pallasim.commands.program import Program, own_frames
+from pallasim.commands.program import Program, exit_status, own_frames
 from pallasim.commands.run import FAILED
 from pallasim.findings import Location, UsageError
 from pallasim.report.verdicts import Remark, Visit
@@ -60,13 +60,10 @@ def _execute(program: Program, excuses: Excuses) -> tuple[int, list[Remark]]:
 
 def _report(error: Exception | SystemExit) -> int:
     """Prints what Python would, and gives the exit status."""
-    if not isinstance(error, SystemExit):
-        errors.add_known_fix(error)
-        traceback.print_exception(type(error), error, own_frames(error))
-    elif error.code is None or isinstance(error.code, int):
-        return error.code or 0
-    else:
-        print(error.code, file=sys.stderr)
+    if isinstance(error, SystemExit):
+        return exit_status(error)
+    errors.add_known_fix(error)
+    traceback.print_exception(type(error), error, own_frames(error))
     return FAILED
 
 
