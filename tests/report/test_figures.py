@@ -158,3 +158,17 @@ def test_a_function_compiled_without_figures_gets_them_later(record):
 def test_a_nested_simulation_counts_in_the_outer_one(record):
     run = record(pallasim.simulate("tpu-v5e")(shown.matmul))
     assert [launch.device for launch in run.launches] == ["tpu-v5e"]
+
+
+def test_a_rerun_with_other_garbage_does_not_replace_the_figures():
+    def kernel(out_ref, unwritten):
+        out_ref[...] = jnp.zeros_like(out_ref)
+
+        @pl.when(unwritten[0] == 7)
+        def _():
+            out_ref[...] += 1
+
+    call = pl.pallas_call(kernel, like(8, 128), grid=(4,), scratch_shapes=[pltpu.SMEM((1,), jnp.int32)])
+    with pallasim.simulate("tpu-v6e", record=True, ignore="garbage-decides-control") as run:
+        call()
+    assert [launch.steps for launch in run.launches] == [4]

@@ -94,7 +94,7 @@ class Observer:
     def watch(self, machine: Machine) -> None:
         self.watchdog.watch(machine)
         machine.tags_prints = self._options.tag_prints
-        if (self._options.events or self.debug) and not machine.garbage.variant:
+        if (self._options.events or self.debug) and not machine.garbage.is_rerun:
             assert self._launch is not None
             self._follow(machine, self._launch)
 

@@ -91,6 +91,10 @@ class Garbage:
         self._left: int | None = None
         self._spread: dict[tuple[Any, ...], np.ndarray] = {}
 
+    @property
+    def is_rerun(self) -> bool:
+        return self._first is not None
+
     def values(self, dtype: np.dtype) -> np.ndarray:
         """What the varied reads get."""
         return (
