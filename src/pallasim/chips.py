@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+# How products are computed: as the chip rounds them, in float32, or also adding as a GPU's tensor cores do.
+Precision = Literal["chip", "full", "bitwise"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class SparseCore:
@@ -30,3 +33,4 @@ class Chip:
     bytes_per_second: int = 0
     bf16_ops_per_second: int = 0
     sparse_core: SparseCore | None = None
+    precision: Precision = "chip"  # of its matrix units, where the user has asked for another

@@ -9,7 +9,7 @@ from contextlib import _GeneratorContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from pallasim import errors
-from pallasim.chips import Chip
+from pallasim.chips import Chip, Precision
 from pallasim.events import Launch, Snapshot
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
 from pallasim.interrupts import on_interrupt
@@ -112,6 +112,7 @@ def simulate(
     device: str,
     *,
     devices: int | None = None,
+    precision: Precision = "chip",
     seed: int = 0,
     schedules: int = 1,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -129,6 +130,8 @@ def simulate(
     Args:
         device: the chip, such as "tpu-v6e" or "h100".
         devices: how many devices the program sees; by default one for each of JAX's CPU devices.
+        precision: "chip" rounds products as the chip does, "full" computes them in float32, and "bitwise" also adds
+            their terms as a GPU's tensor cores do.
         seed: picks the order in which threads run.
         schedules: how many orders to try for each launch.
         timeout: the seconds that one launch may take, or None for no limit.
@@ -149,7 +152,20 @@ def simulate(
     record = "ipykernel" in sys.modules if record is None else record
     return _simulate(
         Settings(
-            device, devices, seed, schedules, timeout, strict, ignore, report, trace, record, nans, tag_prints, pdb
+            device,
+            devices,
+            seed,
+            schedules,
+            timeout,
+            strict,
+            ignore,
+            report,
+            trace,
+            record,
+            nans,
+            tag_prints,
+            pdb,
+            precision,
         )
     )
 
@@ -199,7 +215,7 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
     # The version check in `devices` has to come before anything else touches JAX's internals.
     from pallasim.frontend import devices
 
-    chip = devices.find_chip(settings.device)
+    chip = devices.find_chip(settings.device, settings.precision)
 
     from pallasim.frontend.hooks import intercept
     from pallasim.launch.options import Options

@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from pallasim.chips import Precision
 from pallasim.findings import UsageError
 
 DEFAULT_TIMEOUT = 600.0
+PRECISION_HELP = "Products: chip rounds as the chip does, full is float32, bitwise also adds as tensor cores do."
 FileName = str | os.PathLike[str]
 
 
@@ -29,6 +31,7 @@ class Settings:
     nans: bool = False
     tag_prints: bool = False
     pdb: bool = False
+    precision: str = "chip"
 
     def __post_init__(self) -> None:
         if not isinstance(self.device, str):
@@ -39,6 +42,8 @@ class Settings:
         _require_integer("schedules", self.schedules, least=1)
         if self.timeout is not None and not (isinstance(self.timeout, numbers.Real) and self.timeout > 0):
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
+        if self.precision not in get_args(Precision):
+            raise UsageError(f"precision must be one of {', '.join(get_args(Precision))}, not {self.precision!r}")
         for flag in ("strict", "record", "nans", "tag_prints", "pdb"):
             if not isinstance(getattr(self, flag), bool):
                 raise UsageError(f"{flag} must be True or False, not {getattr(self, flag)!r}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
-from pallasim.settings import DEFAULT_TIMEOUT, Settings
+from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, Settings
 
 if TYPE_CHECKING:
     from pallasim.commands.program import Program
@@ -23,6 +23,7 @@ def run(
     device: Annotated[list[str], typer.Option(metavar="NAME", help="The chip, such as tpu-v6e, tpu-7x or h100.")],
     module: Annotated[bool, typer.Option("--module", "-m", help="SCRIPT names a module, as with python -m.")] = False,
     devices: Annotated[int | None, typer.Option(metavar="N", help="How many devices the program sees.")] = None,
+    precision: Annotated[str, typer.Option(metavar="MODE", help=PRECISION_HELP)] = "chip",
     seed: Annotated[int, typer.Option(metavar="N", help="Picks the order in which threads run.")] = 0,
     schedules: Annotated[int, typer.Option(metavar="N", help="How many orders to try for each launch.")] = 1,
     timeout: Annotated[
@@ -48,7 +49,9 @@ def run(
     try:
         if len(device) > 1:
             raise UsageError("a run simulates one chip: give --device once")
-        settings = Settings(device[0], devices, seed, schedules, timeout or None, strict, ignore or ())
+        settings = Settings(
+            device[0], devices, seed, schedules, timeout or None, strict, ignore or (), precision=precision
+        )
         settings = replace(settings, report=report, trace=trace, nans=nans, tag_prints=tag_prints, pdb=pdb)
         status = _simulate(Program(words[0], words[1:], module), settings)
     except UsageError as error:

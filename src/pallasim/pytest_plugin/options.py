@@ -8,12 +8,12 @@ from typing import Any
 import pytest
 
 from pallasim.findings import UsageError
-from pallasim.settings import Files, Settings, split_names
+from pallasim.settings import PRECISION_HELP, Files, Settings, split_names
 
 MARKER_HELP = (
-    "pallasim(device=None, *, expect=None, devices, seed, schedules, timeout, strict, ignore, nans, tag_prints): "
-    "simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or code is "
-    "reported"
+    "pallasim(device=None, *, expect=None, devices, precision, seed, schedules, timeout, strict, ignore, nans, "
+    "tag_prints): simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or "
+    "code is reported"
 )
 _NOT_FOR_ONE_TEST = {"report", "trace", "record", "pdb"}
 _NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {
@@ -42,6 +42,7 @@ def declare(parser: pytest.Parser) -> None:
     for name, (kind, metavar, help) in _NUMBERS.items():
         ini_type = kind.__name__ if pytest.version_tuple >= (8, 4) else "string"
         add(f"pallasim_{name}", help, ini_type, type=kind, metavar=metavar)
+    add("pallasim_precision", PRECISION_HELP, "string", metavar="MODE")
     add("pallasim_strict", "fail tests on warnings too", "bool", action="store_true")
     add("pallasim_ignore", "drop findings with this code", "args", action="append", metavar="CODE")
     add("pallasim_nans", "name the lines that make a NaN", "bool", action="store_true")
@@ -64,7 +65,8 @@ def device_names(config: pytest.Config) -> tuple[str, ...]:
 
 def common_settings(config: pytest.Config) -> dict[str, Any]:
     """The arguments of `Settings` that were given, other than the device."""
-    given = {name: _value(config, f"pallasim_{name}") for name in (*_NUMBERS, "strict", "ignore", "nans", "tag_prints")}
+    names = (*_NUMBERS, "precision", "strict", "ignore", "nans", "tag_prints")
+    given = {name: _value(config, f"pallasim_{name}") for name in names}
     settings = {name: value for name, value in given.items() if value is not None}
     if settings.get("timeout") == 0:
         settings["timeout"] = None

@@ -53,7 +53,7 @@ def _play_latest() -> None:
     _cache_key.set_global(None)
     if _roles:
         chip, devices = _roles[-1].chip, _roles[-1].devices
-        _cache_key.set_global((chip.name, devices))
+        _cache_key.set_global((chip.name, chip.precision, devices))
         backend.install(_patches, chip, devices)
         attributes.install(_patches, chip)
         topology.install(_patches, chip)

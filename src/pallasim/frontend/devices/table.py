@@ -1,7 +1,9 @@
 """The chips that can be simulated. TPU rows come from the installed JAX, so a newer JAX brings newer chips."""
 
+import dataclasses
 import functools
 import re
+from typing import Any
 
 from jax._src.pallas.mosaic import tpu_info
 
@@ -44,11 +46,11 @@ def known_chips() -> tuple[Chip, ...]:
     return (*(chip for chip in tpus if chip.generation >= OLDEST_TPU_GENERATION), *GPUS)
 
 
-def find_chip(name: str) -> Chip:
+def find_chip(name: str, precision: Any = "chip") -> Chip:
     """The chip with this name, or with this device kind in JAX."""
     for chip in known_chips():
         if _essence(name) in (_essence(chip.name), _essence(chip.device_kind)):
-            return chip
+            return dataclasses.replace(chip, precision=precision)
     raise UsageError(f"unknown device {name!r}; the known ones are {', '.join(c.name for c in known_chips())}")
 
 

@@ -5,16 +5,22 @@ from typing import Any
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates
 from pallasim.frontend.translator import Unsupported
 from pallasim.ir import Value
+from pallasim.products import Product, product_on
 
 _TMEM_FORMS = {"smem": "plain", "scales": "scales", "sparse_metadata": "metadata"}
 _TCGEN05_OPERANDS = ("acc", "a", "b", "barrier", "a_scale", "b_scale", "a_sparse_metadata")
+
+
+def _product(tr: GpuTranslator, accumulator: Value, left: Value, right: Value) -> Product:
+    return product_on(tr.chip, left.type.dtype, right.type.dtype, accumulator.type.dtype)
 
 
 @translates("wgmma_ref")
 def _wgmma(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     tr.name_from_call(*operands[:3])
     trees = [eqn.params[f"{each}_transforms_tree"] for each in ("acc", "a", "b")]
-    tr.emit("wgmma", tr.refs(operands[:3], trees, operands[3:]))
+    refs = tr.refs(operands[:3], trees, operands[3:])
+    tr.emit("wgmma", refs, product=_product(tr, *refs))
 
 
 @translates("wgmma_wait")
@@ -48,7 +54,8 @@ def _tcgen05_mma(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     trees = [params[f"{each}_transforms_tree"] for each in _TCGEN05_OPERANDS]
     accumulator, left, right, barrier, *extras = tr.refs([*operands[:3], *optional], trees, list(rest))
     paired = params["collective_axis"] is not None
-    tr.emit("tcgen05_mma", [accumulator, left, right, accumulate, *extras], paired=paired)
+    product = _product(tr, accumulator, left, right)
+    tr.emit("tcgen05_mma", [accumulator, left, right, accumulate, *extras], paired=paired, product=product)
     if barrier is not None:
         tr.emit("tcgen05_commit", [tr.barrier(barrier)], paired=paired)
 

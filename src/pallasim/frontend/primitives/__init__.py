@@ -10,6 +10,18 @@ from pallasim.frontend.primitives import (
     shapes,
     sparsecore,
     tpu,
+    tpu_values,
 )
 
-__all__ = ["arithmetic", "control", "debugging", "pipelines", "random", "refs", "shapes", "sparsecore", "tpu"]
+__all__ = [
+    "arithmetic",
+    "control",
+    "debugging",
+    "pipelines",
+    "random",
+    "refs",
+    "shapes",
+    "sparsecore",
+    "tpu",
+    "tpu_values",
+]

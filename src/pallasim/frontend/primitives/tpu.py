@@ -1,15 +1,11 @@
 """The primitives of `jax.experimental.pallas.tpu`, and semaphores."""
 
-from functools import partial
 from typing import Any
 
-import ml_dtypes
-import numpy as np
-from jax import lax
 from jax._src.pallas.mosaic import pipeline
 from jax._src.pallas.mosaic import primitives as tpu_primitives
 
-from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, join_bits, split_bits
+from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.frontend import avals
 from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.primitives.shapes import transpose
@@ -18,6 +14,7 @@ from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import translates
 from pallasim.ir import INDEX, Value, constant
 from pallasim.ir.builder import positions_of
+from pallasim.products import product_on
 
 
 @translates("dma_start")
@@ -102,65 +99,6 @@ def _has_memory_space(tr: TpuTranslator, eqn: Any, ref: Value) -> Value:
     return constant(avals.space_of(eqn.params["memory_space"], "hbm")[0] == "hbm", BOOL)
 
 
-@translates(tpu_primitives.bitcast_p)
-def _bitcast(tr: TpuTranslator, eqn: Any, x: Value) -> Value:
-    return tr.value("bitcast", [x], tr.result_type(eqn), axis=eqn.params.get("dim", -2))
-
-
-@translates(tpu_primitives.roll_p)
-def _roll(tr: TpuTranslator, eqn: Any, x: Value, shift: Value) -> Any:
-    if eqn.params["stride"] is not None:
-        return tr.evaluate_with_xla(eqn, x, shift)
-    return tr.value("roll", [x, shift], x.type, axis=eqn.params["axis"])
-
-
-@translates("conv")
-def _conv(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    parameters = dict(eqn.params, preferred_element_type=eqn.outvars[0].aval.dtype)
-    numbers, reversal = parameters["dimension_numbers"], parameters.pop("window_reversal") or ()
-    flipped = [axis for axis, flag in zip(numbers.rhs_spec[2:], reversal, strict=False) if flag]
-
-    def convolve(left: Any, right: Any, start: Any = 0) -> Any:
-        wide = parameters["preferred_element_type"]
-        return lax.conv_general_dilated(left.astype(wide), lax.rev(right, flipped).astype(wide), **parameters) + start
-
-    return tr.inline(convolve, [atom.aval for atom in eqn.invars], *operands)
-
-
-def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, *operands: Value) -> list[Value]:
-    label = eqn.primitive.name
-    return tr.emit("call", operands, [tr.result_type(eqn)], function=lambda *arrays: [function(*arrays)], label=label)
-
-
-@translates("pack_elementwise")
-def _pack(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    parts = [tr.convert(operand, np.dtype(eqn.params["packed_dtype"])) for operand in operands]
-    dtype = tr.result_type(eqn).dtype
-    return _computed_by(tr, eqn, lambda *arrays: join_bits(np.stack(arrays, -1), dtype), *parts)
-
-
-@translates("unpack_elementwise")
-def _unpack(tr: TpuTranslator, eqn: Any, x: Value) -> list[Value]:
-    packed, index, dtype = np.dtype(eqn.params["packed_dtype"]), eqn.params["index"], tr.result_type(eqn).dtype
-    return _computed_by(tr, eqn, lambda a: split_bits(a, bit_width(packed))[..., index].view(packed).astype(dtype), x)
-
-
-@translates("stochastic_round")
-def _stochastic_round(tr: TpuTranslator, eqn: Any, x: Value, bits: Value) -> list[Value]:
-    return _computed_by(tr, eqn, partial(_round_stochastically, tr.result_type(eqn).dtype), x, bits)
-
-
-def _round_stochastically(dtype: np.dtype, x: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """Rounds away from zero with a probability equal to the fraction that rounding towards zero would drop."""
-    if is_float(dtype):
-        info = ml_dtypes.finfo(dtype)
-        spacing = np.ldexp(1.0, np.maximum(np.frexp(x)[1] - 1, info.minexp) - info.nmant)
-    else:
-        x, spacing = np.clip(x, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max), 1.0
-    rounded = np.floor(np.abs(x) / spacing + bits / 2.0**32) * spacing
-    return np.copysign(rounded, x).astype(FLOAT32).astype(dtype)
-
-
 @translates("matmul_push_rhs")
 def _push(tr: TpuTranslator, eqn: Any, right: Value) -> None:
     right = transpose(tr, right, (1, 0)) if eqn.params.get("transpose") else right
@@ -181,7 +119,9 @@ def _accumulator(tr: TpuTranslator, eqn: Any, like: Any, operands: tuple[Value, 
 def _multiply(tr: TpuTranslator, eqn: Any, *operands: Value) -> None:
     left = operands["acc_transforms_tree" in eqn.params]
     accumulator, mxu = _accumulator(tr, eqn, left.type, operands)
-    tr.emit("mxu_multiply", [left, accumulator], mxu=mxu, register=eqn.params["load_staged_rhs"])
+    dtype = left.type.dtype
+    product = product_on(tr.chip, dtype, dtype, FLOAT32 if is_float(dtype) else INT32)
+    tr.emit("mxu_multiply", [left, accumulator], mxu=mxu, register=eqn.params["load_staged_rhs"], product=product)
 
 
 @translates("matmul_pop", "matmul_pop_fifo")

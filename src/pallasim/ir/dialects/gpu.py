@@ -58,11 +58,11 @@ SIGNATURES = {
     "store_in_block": Signature("value target barrier", writes=("target",)),  # reduction
     "atomic": Signature("ref value", writes=("ref",)),  # reduction
     # Hopper's tensor cores.
-    "wgmma": Signature("accumulator left right", writes=("accumulator",)),
+    "wgmma": Signature("accumulator left right", writes=("accumulator",)),  # product
     "wgmma_wait": Signature(),  # pending
     "wgmma_result": Signature("accumulator"),
     # Blackwell's. With `paired`, the first block of a pair acts for both.
-    "tcgen05_mma": Signature(  # paired
+    "tcgen05_mma": Signature(  # paired; product
         "accumulator left right accumulate left_scales right_scales metadata", writes=("accumulator",)
     ),
     "tcgen05_commit": Signature("barrier"),  # paired

@@ -20,6 +20,6 @@ SIGNATURES = {
     "prng_seed": Signature("*seeds"),
     "prng_bits": Signature(),  # shape
     "mxu_push": Signature("right"),  # mxu; register
-    "mxu_multiply": Signature("left accumulator", writes=("accumulator",)),  # mxu; register
+    "mxu_multiply": Signature("left accumulator", writes=("accumulator",)),  # mxu; register; product
     "mxu_pop": Signature("accumulator", writes=("accumulator",)),  # mxu; rows
 }

@@ -1,12 +1,12 @@
 """Runs a kernel's grid on every device."""
 
 from pallasim.machine.machine import Machine
+from pallasim.products import widened
 from pallasim.targets.common import operand_buffers, seal_outputs
 from pallasim.targets.gpu import semaphores
 from pallasim.targets.gpu.grid import Device
 from pallasim.targets.gpu.plan import plan_of
 from pallasim.targets.gpu.relays import Relays
-from pallasim.targets.gpu.wgmma import widened
 from pallasim.targets.target import Job
 
 

@@ -10,10 +10,10 @@ from pallasim.findings import Location
 from pallasim.machine import access
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
+from pallasim.products import Product, widened
 from pallasim.targets.gpu.blocks import Block
 from pallasim.targets.gpu.fences import check_handover, check_tmem, note_unfenced, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
-from pallasim.targets.gpu.wgmma import accumulated, widened
 
 _LANES = 128
 
@@ -74,6 +74,7 @@ def _mma(
     right_scales: View | None,
     metadata: View | None,
     paired: bool,
+    product: Product,
 ) -> None:
     """Each block of a pair has its own rows of the left operand and of the result, and half of the right operand."""
     blocks = _blocks(thread, paired)
@@ -96,8 +97,8 @@ def _mma(
             columns = _scaled(columns.T, scales).T
         target = accumulator if block is thread.block else block.counterpart(accumulator)
         _use(thread, site, target, WRITE)
-        start = access.fetch(thread, site, target, thread.tensor_core.engine) if accumulate else 0
-        access.put(thread, site, target, accumulated(start, rows @ columns, target.dtype), thread.tensor_core.engine)
+        start = access.fetch(thread, site, target, thread.tensor_core.engine) if accumulate else None
+        access.put(thread, site, target, product(rows, columns, start), thread.tensor_core.engine)
     thread.tensor_core.completed += 1
 
 

@@ -5,47 +5,34 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.dtypes import FLOAT32, is_float
 from pallasim.findings import Location
 from pallasim.machine import access
 from pallasim.machine.races import race
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
+from pallasim.products import Product
 from pallasim.targets.gpu.fences import use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
-
-# Looking a float16 up is quicker than NumPy's conversion.
-_HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(FLOAT32)
-
-
-def widened(array: np.ndarray) -> np.ndarray:
-    """In a type that BLAS multiplies without losing bits. Sums of products of 8-bit integers fit a double."""
-    if array.dtype == np.float16:
-        return _HALVES.take(array.view(np.uint16), mode="wrap")
-    return array.astype(FLOAT32 if is_float(array.dtype) else np.float64, copy=False)
-
-
-def accumulated(start: Any, product: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    return (start + (product if is_float(dtype) else product.astype(np.int64))).astype(dtype, copy=False)
 
 
 def _operand(thread: GpuThread, site: Location, operand: View | np.ndarray) -> np.ndarray:
     if not isinstance(operand, View):
-        return widened(operand)
+        return operand
     use_smem(thread, site, operand, READ, thread.wgmmas)
     plain = operand.guard is operand.buffer and not operand.buffer.missing
-    value = operand.array if plain else access.fetch(thread, site, operand, "wgmma")
-    return value if value.dtype is FLOAT32 else widened(value)
+    return operand.array if plain else access.fetch(thread, site, operand, "wgmma")
 
 
-def _wgmma(thread: GpuThread, site: Location, accumulator: View, left: View | np.ndarray, right: View) -> None:
+def _wgmma(
+    thread: GpuThread, site: Location, accumulator: View, left: View | np.ndarray, right: View, product: Product
+) -> None:
     queue = thread.wgmmas
     thread.clock[queue.slot] = queue.completed
-    product = _operand(thread, site, left).dot(_operand(thread, site, right))
-    if (sums := accumulator.array) is not None and sums.dtype is FLOAT32:
-        sums += product
+    operands = _operand(thread, site, left), _operand(thread, site, right)
+    if accumulator.array is not None:
+        product.add_to(accumulator.array, *operands)
     else:
-        access.put(thread, site, accumulator, accumulated(accumulator.read(), product, accumulator.dtype))
+        access.put(thread, site, accumulator, product(*operands, accumulator.read()))
     queue.latest = Work(thread, site, accumulator, WRITE, queue)
     queue.completed += 1
 

@@ -8,6 +8,7 @@ import numpy as np
 from pallasim.findings import Finding, Location
 from pallasim.machine import access
 from pallasim.machine.views import View
+from pallasim.products import Product
 from pallasim.targets.tpu.cores import Core
 
 
@@ -47,20 +48,24 @@ def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int
 
 
 def _multiply(
-    core: Core, site: Location, left: np.ndarray, accumulator: View | None, mxu: int, register: int | None
+    core: Core,
+    site: Location,
+    left: np.ndarray,
+    accumulator: View | None,
+    mxu: int,
+    register: int | None,
+    product: Product,
 ) -> None:
     if register is not None:
         message = f"staging register {register} of MXU {mxu} is loaded while it is empty"
         core.units["loaded", mxu] = _state(core, site, ("staged", mxu, register), message, "`matmul_push_rhs`")
     message = f"MXU {mxu} multiplies before it has loaded a right-hand side"
     right = _state(core, site, ("loaded", mxu), message, "this with `load_staged_rhs`")
-    wide = np.float32 if "float" in left.dtype.name else np.int32
-    product = left.astype(wide) @ right.astype(wide)
     if accumulator is None:
-        queued = core.units.get(("results", mxu))
-        core.units["results", mxu] = product if queued is None else np.concatenate([queued, product])
+        queued, rows = core.units.get(("results", mxu)), product(left, right)
+        core.units["results", mxu] = rows if queued is None else np.concatenate([queued, rows])
     else:
-        access.store(core, site, accumulator, _accumulated(core, site, accumulator) + product)
+        access.store(core, site, accumulator, product(left, right, _accumulated(core, site, accumulator)))
 
 
 def _accumulated(core: Core, site: Location, accumulator: View) -> np.ndarray:
