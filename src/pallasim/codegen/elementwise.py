@@ -35,7 +35,7 @@ def _approximate(ufunc: np.ufunc) -> Row:
     return Row(f"np.{ufunc.__name__}({{0}})", native=lambda x: x.ufunc(ufunc))
 
 
-ROWS = {
+ROWS: dict[str, Row] = {
     "add": _operator("+", operator.add, wraps=True, booleans="{0} | {1}"),
     "sub": _operator("-", operator.sub, wraps=True),
     "mul": _operator("*", operator.mul, wraps=True, booleans="{0} & {1}"),

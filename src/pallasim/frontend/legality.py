@@ -30,7 +30,8 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
         shape_poly_state=outer.shape_poly_state,
     )
     with ir.InsertionPoint(scratch.module.body):
-        entry = func.FuncOp("launch", ([operand.type for operand in operands], [])).add_entry_block()
+        types = [operand.type for operand in operands]
+        entry = func.FuncOp("launch", ir.FunctionType.get(types, [])).body.blocks.append(*types)
     try:
         with ir.InsertionPoint(entry):
             inner = ctx.replace(module_context=scratch, platforms=None, tokens_in=mlir.TokenSet(), const_lowering={})
@@ -38,7 +39,7 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
     except Exception as error:
         return error
     for op in entry.operations:
-        annotations = op.attributes.get("mhlo.frontend_attributes", {})
+        annotations: Any = op.attributes.get("mhlo.frontend_attributes", {})
         if "kernel_metadata" in annotations:
             launch.hlo_metadata = annotations["kernel_metadata"].value
     return None

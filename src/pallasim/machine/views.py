@@ -260,7 +260,8 @@ class MappedView(View):
                             inside = inside & within
                             indices[axis] = np.where(within, indices[axis], 0)
         touched, stray = np.broadcast_to(active & inside, full), np.broadcast_to(active & ~inside, full)
-        whole, outside = (active & inside).all(), stray.any(-1) if not inside.all() and stray.any() else None
+        whole = (active & inside).all()
+        outside = np.asarray(stray.any(-1)) if not inside.all() and stray.any() else None
         return _Elements(base.array[None], (0, *indices), part, width, None if whole else touched, outside, may_repeat)
 
     @property

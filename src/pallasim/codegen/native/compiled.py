@@ -32,7 +32,7 @@ class CompiledRegion:
         memory = np.zeros(context.frame.size + ALIGNMENT, np.uint8)
         self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: context.frame.size]
         self._address = self._memory.ctypes.data
-        self._words = memoryview(self._memory).cast("q")
+        self._words = self._memory.data.cast("q")
         self._words[FUEL] = FULL_TANK
         for slot, constant in context.frame.constants.items():
             slot.within(self._memory)[...] = constant

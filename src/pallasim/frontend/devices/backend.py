@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
+from jax._src import config, xla_bridge
 from jax._src.lib import xla_client
 
 from pallasim.chips import Chip
@@ -79,7 +79,7 @@ def _cpu_client() -> Any:
 
 def _start(backends: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     """A program that asks for the chip's back end gets the CPU's. A library user keeps the others for afterwards."""
-    asked = jax.config.jax_platforms
+    asked = config.jax_platforms.value
     if xla_bridge.backends_are_initialized() or not (_dedicated or (asked and "cpu" not in asked.split(","))):
         return backends()
     jax.config.update("jax_platforms", "cpu")

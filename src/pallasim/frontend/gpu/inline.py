@@ -99,7 +99,7 @@ class _Emitted:
             module.operation.attributes[f"mosaic_gpu.arch_{part}"] = mlir.i32_attr(number)
         types = [mgpu.utils.dtype_to_ir_type(each.type.dtype) for each in arguments]
         with ir.InsertionPoint(module.body):
-            block = func.FuncOp("body", (types, [])).add_entry_block()
+            block = func.FuncOp("body", ir.FunctionType.get(types, [])).body.blocks.append(*types)
         self.values = dict(zip(block.arguments, arguments, strict=True))
         with ir.InsertionPoint(block):
             signs = [mgpu.utils.is_signed(each.type.dtype) for each in arguments]

@@ -47,7 +47,7 @@ def given_counters(kernel: Kernel, device: int, inputs: Sequence[np.ndarray]) ->
 def finish(device: Device, outputs: Sequence[np.ndarray]) -> None:
     for allocation, output in zip(device.job.kernel.outputs, outputs, strict=True):
         if allocation.type.holds != "data":
-            output.flat = [counter.value for counter in device.operands[allocation].array.flat]
+            output.flat[:] = [counter.value for counter in device.operands[allocation].array.flat]
     for view in device.views.values():
         for counter in view.array.flat if view.dtype.hasobject and device.machine.finished else ():
             if counter.value and counter.last_signal and not counter.watched:
