@@ -245,14 +245,3 @@ def test_topologies_and_clusters_ask_no_server(monkeypatch):
             topologies.get_topology_desc("v5e:4x4", "tpu")
         with pytest.raises(UsageError, match="not a slice of tpu-v5e"):
             topologies.get_topology_desc("v4:2x2x1", "tpu")
-
-
-@pytest.mark.parametrize(
-    ("algorithm", "dtype"),
-    [("TF32_TF32_F32", np.float32), ("F16_F16_F32", np.float16), ("BF16_BF16_F32_X6", np.float32)],
-)
-def test_a_product_may_name_an_algorithm_of_the_chip(algorithm, dtype):
-    x = np.random.default_rng(0).standard_normal((8, 8), np.float32)
-    with impersonate(find_chip("h100")):
-        product = jax.numpy.dot(x, np.eye(8, dtype=np.float32), precision=algorithm)
-    np.testing.assert_array_equal(product, x.astype(dtype))

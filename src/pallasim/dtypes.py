@@ -8,6 +8,7 @@ import numpy as np
 BOOL = np.dtype(np.bool_)
 INT32 = np.dtype(np.int32)
 UINT32 = np.dtype(np.uint32)
+FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 OBJECT = np.dtype(object)

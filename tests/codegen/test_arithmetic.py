@@ -15,6 +15,7 @@ from pallasim.codegen.elementwise import REDUCTIONS, ROWS
 from pallasim.dtypes import BOOL, bit_width, is_float, is_signed
 from pallasim.ir import INDEX, constant
 from pallasim.ir.dialects.common import BINARY, UNARY
+from pallasim.products import Product
 
 FLOATS = ["float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3b11fnuz"]
 INTEGERS = ["int32", "uint32", "int16", "uint16", "int8", "uint8", "int4", "uint4"]
@@ -28,6 +29,7 @@ FOR_INTEGERS = {"shift_left", "shift_right_logical", "shift_right_arithmetic", "
 EXACT = {"is_finite", "nextafter", "ceil", "floor", "round_away", "round_even"}
 APPROXIMATE = set(ROWS) - FOR_ALL - FOR_NUMBERS - FOR_BITS - FOR_INTEGERS - EXACT
 REFERENCES = {
+    "flush": lambda x: x * 1,  # XLA flushes
     **{name: getattr(lax, f"bitwise_{name}") for name in FOR_BITS},
     "round_away": lax.round,
     "round_even": lambda x: lax.round(x, lax.RoundingMethod.TO_NEAREST_EVEN),
@@ -216,7 +218,14 @@ def test_dot(dtype, result):
         x, y = random_array(random, left, dtype), random_array(random, right, dtype)
         expected.append(np.asarray(lax.dot_general(x.astype(wide), y.astype(wide), dimensions)).astype(result))
         type = typed(expected[-1].shape, result)
-        cases.append((lambda sketch, *xy, t=type, d=dimensions: sketch.value("dot", xy, t, dimensions=d), [x, y]))
+        cases.append(
+            (
+                lambda sketch, *xy, t=type, d=dimensions: sketch.value(
+                    "dot", xy, t, dimensions=d, product=Product(t.dtype)
+                ),
+                [x, y],
+            )
+        )
     for got, wanted in zip(in_both_tiers(cases), expected, strict=True):
         tolerance = 0 if wide is np.int32 else 1e-4 if result == np.float32 else 1e-2
         np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), tolerance, tolerance)
@@ -241,6 +250,7 @@ def test_a_matrix_times_its_own_transpose():
 
     def square(sketch, x):
         x = sketch.arithmetic("mul", x, x)
-        return sketch.value("dot", [x, x], typed((48, 48), np.float32), dimensions=(((1,), (1,)), ((), ())))
+        result = typed((48, 48), np.float32)
+        return sketch.value("dot", [x, x], result, dimensions=(((1,), (1,)), ((), ())), product=Product(result.dtype))
 
     np.testing.assert_allclose(*in_both_tiers([(square, [x])]), x**2 @ (x**2).T, 1e-5)

@@ -10,14 +10,6 @@ from memories import DMA, HBM, SMEM, TILE, VMEM
 from outcomes import like, normal, simulate
 
 
-def test_a_float32_product_keeps_the_bits_that_the_mxu_would_drop():
-    def kernel(x, identity, out):
-        out[...] = x[...] @ identity[...]
-
-    x = normal(8, 128)
-    simulate(pl.pallas_call(kernel, like(8, 128)), x, np.eye(128, dtype=np.float32)).is_clean(x)
-
-
 def test_transcendental_functions_are_within_a_few_units_in_the_last_place():
     def kernel(x, out):
         out[...] = jnp.tanh(x[...])

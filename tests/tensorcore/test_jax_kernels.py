@@ -29,7 +29,7 @@ def causal_reference(*qkv):
 def test_flash_attention_forward_and_backward(device):
     qkv = [normal(1, 2, 256, 128, seed=seed) * 0.3 for seed in range(3)]
     function = with_gradients(lambda *xs: flash.flash_attention(*xs, causal=True))
-    simulate(function, *qkv, device=device).is_clean(causal_reference(*qkv), 1e-4)
+    simulate(function, *qkv, device=device, precision="full").is_clean(causal_reference(*qkv), 1e-4)
 
 
 @DEVICES
@@ -39,7 +39,7 @@ def test_splash_attention_forward_and_backward(device):
         return with_gradients(splash.make_splash_mha_single_device(mask))(*qkv)
 
     qkv = [normal(2, 256, 128, seed=seed) * 0.3 for seed in range(3)]
-    simulate(function, *qkv, device=device).is_clean(causal_reference(*qkv), 1e-4)
+    simulate(function, *qkv, device=device, precision="full").is_clean(causal_reference(*qkv), 1e-4)
 
 
 @pytest.mark.parametrize(("device", "megacore"), [("tpu-v6e", None), ("tpu-v5p", "batch"), ("tpu-v5p", "kv_head")])

@@ -40,7 +40,7 @@ SAME_AS_XLA = {
     "argmax": lambda x: jnp.argmax(x, 1, keepdims=True),
     "clip": lambda x: jnp.clip(x, -0.5, 0.5),
     "concatenate": lambda x: jnp.concatenate([x[8:], x[:8]]),
-    "dot": lambda x: lax.dot_general(x, x, (((1,), (1,)), ((), ()))),
+    "dot": lambda x: lax.dot_general(x, x, (((1,), (1,)), ((), ())), precision="highest"),
     "erf": lax.erf,
     "gather": lambda x: jnp.take_along_axis(x[:8], 127 - lax.broadcasted_iota(jnp.int32, (8, 128), 1), 1),
     "integer power": lambda x: x**5 + x**0 + (x * x + 1) ** -2,

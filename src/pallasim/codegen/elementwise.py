@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from pallasim.codegen import numerics
+
 
 @dataclass(frozen=True)
 class Row:
@@ -102,6 +104,10 @@ ROWS: dict[str, Row] = {
     "atan2": Row("np.arctan2({0}, {1})"),
     "pow": Row("numerics.power({0}, {1})", "np.power({0}, {1})"),
     "is_finite": Row("np.isfinite({0})", native=lambda x: abs(x) < np.inf),
+    "flush": Row(
+        "np.where(np.abs({0}) < numerics.LEAST_NORMAL, {0} * 0, {0})",
+        native=lambda x: (abs(x) < numerics.LEAST_NORMAL).select(x * 0.0, x),
+    ),
     "logistic": Row("1 / (1 + np.exp(-{0}))", native=lambda x: 1 / (1 + (-x).ufunc(np.exp))),
     "reciprocal": Row("1 / {0}", native=lambda x: 1 / x),
     "rsqrt": Row("1 / np.sqrt({0})", native=lambda x: 1 / x.intrinsic("sqrt")),

@@ -11,6 +11,7 @@ from pallasim.codegen.elementwise import REDUCTIONS, ROWS
 from pallasim.codegen.source import Source, from_numpy, is_python_scalar, wrapped
 from pallasim.dtypes import BOOL, bit_width, is_float
 from pallasim.ir import Op, Value
+from pallasim.products.contractions import contraction
 
 _NEUTRAL = {"add": 0, "mul": 1}  # `pl.loop` scales and shifts its counter even by these
 
@@ -69,9 +70,10 @@ def _reduce(source: Source, op: Op, x: str) -> str:
     return _narrowed(source, f"{source.object(reduce)}(numerics.row_major({x}, {source.object(wide)}))", dtype)
 
 
-def _dot(source: Source, op: Op, x: str, y: str) -> str:
-    left, right = (operand.type.shape for operand in op.operands)
-    return f"{source.object(numerics.dot(left, right, op.attributes['dimensions'], op.result.type.dtype))}({x}, {y})"
+def _dot(source: Source, op: Op, *operands: str) -> str:
+    left, right = (operand.type.shape for operand in op.operands[:2])
+    multiply = contraction(op.attributes["product"], left, right, op.attributes["dimensions"])
+    return f"{source.object(multiply)}({', '.join(operands)})"
 
 
 def _broadcast(source: Source, op: Op, x: str) -> str:

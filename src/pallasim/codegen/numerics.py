@@ -1,14 +1,14 @@
 """Arithmetic where NumPy's differs from `jax.lax`'s. Generated code calls these."""
 
-import math
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from pallasim.dtypes import BFLOAT16, BOOL, FLOAT32, bit_width, is_float, is_integer, is_signed, raw_bits, unsigned
+from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, is_integer, is_signed, raw_bits, unsigned
+from pallasim.products import widened
+
+LEAST_NORMAL = np.finfo(FLOAT32).smallest_normal
 
 
 def working_type(dtype: np.dtype) -> np.dtype:
@@ -20,10 +20,7 @@ def working_type(dtype: np.dtype) -> np.dtype:
 
 def convert(x: Any, dtype: np.dtype) -> Any:
     """Floats saturate on their way to integers, and NaN becomes zero."""
-    if x.dtype == BFLOAT16:
-        x = np.left_shift(x.view(np.uint16), 16, dtype=np.uint32).view(FLOAT32)
-    else:
-        x = x.astype(working_type(x.dtype), copy=False)
+    x = widened(x).astype(working_type(x.dtype), copy=False)
     if is_float(x.dtype) and is_integer(dtype):
         limits = ml_dtypes.iinfo(dtype)
         wide, x = working_type(dtype), np.nan_to_num(x.astype(np.float64))
@@ -108,38 +105,5 @@ def identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
 
 
 def row_major(x: Any, dtype: np.dtype) -> np.ndarray:
-    """The order in which NumPy and BLAS add floats depends on the layout, which must not show in results."""
+    """The order in which NumPy adds floats depends on the layout, which must not show in results."""
     return np.asarray(x if x.dtype == dtype else convert(x, dtype), order="C")
-
-
-@cache
-def product_type(left: np.dtype, right: np.dtype, result: np.dtype, depth: int) -> np.dtype:
-    """BLAS has no integers, so they are multiplied in the narrowest float that holds every such sum exactly."""
-    if is_float(result):
-        return working_type(result)
-    bits = sum(bit_width(each) - is_signed(each) for each in (left, right))
-    return np.dtype(np.float32 if depth << bits <= 1 << 24 else np.float64 if depth << bits <= 1 << 53 else np.int64)
-
-
-def dot(left: tuple[int, ...], right: tuple[int, ...], dimensions: Any, dtype: np.dtype) -> Callable[[Any, Any], Any]:
-    """A `lax.dot_general` for operands of these shapes, through BLAS."""
-    (left_summed, right_summed), (left_batch, right_batch) = dimensions
-    left_free = [axis for axis in range(len(left)) if axis not in (*left_summed, *left_batch)]
-    right_free = [axis for axis in range(len(right)) if axis not in (*right_summed, *right_batch)]
-    batch = [left[axis] for axis in left_batch]
-    rows, columns = [left[axis] for axis in left_free], [right[axis] for axis in right_free]
-    depth = math.prod(left[axis] for axis in left_summed)
-    left_order, left_shape = (*left_batch, *left_free, *left_summed), (*batch, math.prod(rows), depth)
-    right_order, right_shape = (*right_batch, *right_summed, *right_free), (*batch, depth, math.prod(columns))
-    shape, floating = (*batch, *rows, *columns), is_float(dtype)
-
-    def multiply(x: Any, y: Any) -> Any:
-        wide = product_type(x.dtype, y.dtype, dtype, depth)
-        x, y = row_major(x, wide), row_major(y, wide)
-        if np.may_share_memory(x, y):  # NumPy has another routine for a matrix and its own transpose
-            y = y.copy()
-        x, y = x.transpose(left_order).reshape(left_shape), y.transpose(right_order).reshape(right_shape)
-        product = (x @ y).reshape(shape)
-        return product if wide == dtype else convert(product if floating else product.astype(np.int64), dtype)
-
-    return multiply

@@ -10,6 +10,7 @@ import numpy as np
 from jax._src import config, core, mesh, sharding_impls
 from jax._src.interpreters import mlir
 
+from pallasim.chips import Chip
 from pallasim.frontend import avals
 
 
@@ -59,9 +60,12 @@ def _outside_any_mesh() -> Iterator[None]:
         yield
 
 
-def evaluator(eqn: Any) -> Evaluator:
+def evaluator(eqn: Any, chip: Chip) -> Evaluator:
     types = tuple(core.ShapedArray(atom.aval.shape, atom.aval.dtype) for atom in eqn.invars)
-    return _shared_evaluator(eqn.primitive, tuple(eqn.params.items()), types)
+    return _shared_evaluator(chip, eqn.primitive, tuple(eqn.params.items()), types)
 
 
-_shared_evaluator = lru_cache(maxsize=256)(Evaluator)
+@lru_cache(maxsize=256)
+def _shared_evaluator(chip: Chip, *equation: Any) -> Evaluator:
+    """What XLA compiles depends on the chip, since products and conversions follow it."""
+    return Evaluator(*equation)

@@ -121,7 +121,7 @@ class Translator(Builder):
         if not fallback.can_evaluate(eqn):
             raise Unsupported(f"the primitive `{eqn.primitive.name}`")
         types = [avals.array_type(var.aval) for var in eqn.outvars]
-        return self.emit("call", operands, types, function=fallback.evaluator(eqn), label=eqn.primitive.name)
+        return self.emit("call", operands, types, function=fallback.evaluator(eqn, self.chip), label=eqn.primitive.name)
 
     def inline(self, function: Callable[..., Any], types: Sequence[Any], *operands: Value) -> list[Value]:
         """Translates a JAX function of arguments that have these abstract values."""

@@ -60,8 +60,16 @@ class Builder:
 
     def arithmetic(self, name: str, *operands: Value | int) -> Value:
         """An elementwise operation whose result has its first operand's element type."""
-        dtype = next(operand.type.dtype for operand in operands if isinstance(operand, Value))
-        values = [operand if isinstance(operand, Value) else constant(operand, dtype) for operand in operands]
+        values = _as_values(operands)
+        return self._elementwise(name, values, values[0].type.dtype)
+
+    def compare(self, name: str, *operands: Value | int) -> Value:
+        return self._elementwise(name, _as_values(operands), BOOL)
+
+    def select(self, predicate: Value, if_true: Value, if_false: Value) -> Value:
+        return self._elementwise("select", [predicate, if_true, if_false], if_true.type.dtype)
+
+    def _elementwise(self, name: str, values: list[Value], dtype: np.dtype) -> Value:
         return self.value(name, values, ArrayType(np.broadcast_shapes(*(each.type.shape for each in values)), dtype))
 
     def convert(self, value: Value, dtype: np.dtype) -> Value:
@@ -101,6 +109,12 @@ class Builder:
 
     def load(self, ref: Value, **attributes: Any) -> Value:
         return self.value("load", [ref], ArrayType(ref.type.shape, ref.type.dtype), **attributes)
+
+
+def _as_values(operands: Sequence[Value | int]) -> list[Value]:
+    """Numbers get the element type of the first value."""
+    dtype = next(operand.type.dtype for operand in operands if isinstance(operand, Value))
+    return [operand if isinstance(operand, Value) else constant(operand, dtype) for operand in operands]
 
 
 def positions_of(op: Op) -> list[Position]:

@@ -10,6 +10,7 @@ from pallasim.findings import Finding
 from pallasim.launch.executable import Executable
 from pallasim.machine.garbage import Diverged, Exhausted, Garbage
 from pallasim.machine.machine import Halted, Machine, Settings
+from pallasim.subnormals import subnormals
 from pallasim.targets.target import Job, Leftover, Operands
 
 # A wait that proves less leaves more signals unordered, which can contest further waits.
@@ -45,8 +46,9 @@ class Runner:
         machine = Machine(settings)
         if watched:
             self._watch(machine)
-        job = Job(executable.kernel, executable.chip, executable.programs, devices or self.devices, self._inherited)
-        executable.target.run(machine, job)
+        with subnormals(flushed=executable.chip.platform == "tpu"):
+            job = Job(executable.kernel, executable.chip, executable.programs, devices or self.devices, self._inherited)
+            executable.target.run(machine, job)
         if devices is None:
             self.left = job.left
         return machine

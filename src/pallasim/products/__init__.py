@@ -1,6 +1,6 @@
 """Matrix products as each chip's matrix units compute them."""
 
-from pallasim.products.methods import product_on
-from pallasim.products.product import Product, widened
+from pallasim.products.product import Product, Rounding, widened
+from pallasim.products.units import Algorithm, Unit, product_on
 
-__all__ = ["Product", "product_on", "widened"]
+__all__ = ["Algorithm", "Product", "Rounding", "Unit", "product_on", "widened"]

@@ -1,33 +1,96 @@
-"""One way to multiply matrices."""
+"""One way to multiply matrices: how the operands are rounded, and how the terms are added."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any, Literal
 
+import ml_dtypes
 import numpy as np
 
-from pallasim.dtypes import FLOAT32, is_float
+from pallasim.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, bit_width, is_float, is_signed
+from pallasim.products.sums import Sums
 
 # Looking a float16 up is quicker than NumPy's conversion.
-_HALVES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(FLOAT32)
+_HALVES = np.arange(1 << 16, dtype=np.uint16).view(FLOAT16).astype(FLOAT32)
+_FLOAT64 = np.dtype(np.float64)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    """In a type that BLAS multiplies without losing bits. Sums of products of 8-bit integers fit a double."""
-    if array.dtype == np.float16:
+    """Floats as float32, which BLAS can multiply. Any other array is left as it is."""
+    if array.dtype == FLOAT16:
         return _HALVES.take(array.view(np.uint16), mode="wrap")
-    return array.astype(FLOAT32 if is_float(array.dtype) else np.float64, copy=False)
+    if array.dtype == BFLOAT16:
+        return np.left_shift(array.view(np.uint16), 16, dtype=np.uint32).view(FLOAT32)
+    return array.astype(FLOAT32) if array.itemsize == 1 and is_float(array.dtype) else array
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """Of a float32 to fewer bits of mantissa. With two parts, the second holds what the first leaves."""
+
+    bits: int
+    direction: Literal["even", "away", "down"]  # to the nearest with ties to even or away from zero, or towards zero
+    parts: int = 1
+
+    def needed_for(self, dtype: np.dtype) -> "Rounding | None":
+        mantissa = ml_dtypes.finfo(dtype).nmant if is_float(dtype) else bit_width(dtype) - 1 - is_signed(dtype)
+        return self if mantissa > self.bits else None
+
+    def of_bits(self, bits: Any, constant: Callable[[int], Any] = np.uint32) -> Any:
+        """Rounds the bits of numbers. A NaN's payload could carry over, so callers keep NaNs as they were."""
+        dropped = 23 - self.bits
+        if self.direction == "even":
+            bits = bits + ((bits >> constant(dropped)) & constant(1)) + constant((1 << dropped - 1) - 1)
+        elif self.direction == "away":
+            bits = bits + constant(1 << dropped - 1)
+        return bits & constant((1 << 32) - (1 << dropped))
+
+    def split(self, x: Any) -> list[Any]:
+        """The parts of a float32 array of NumPy's or of JAX's."""
+        arrays = x.__array_namespace__()
+        if self.parts == 1:
+            return [arrays.where(x == x, self.of_bits(x.view(UINT32)).view(FLOAT32), x)]
+        [high] = Rounding(self.bits, "down").split(x)
+        return [high, *Rounding(self.bits, self.direction).split(x - high)]
 
 
 @dataclass(frozen=True)
 class Product:
     result: np.dtype
+    roundings: tuple[Rounding | None, Rounding | None] = (None, None)
+    sums: Sums | None = None  # None where adding in float32 comes within the last bits
+
+    def passes(self, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
+        """The pairs of operands whose products are added, the smallest first. Two second parts never meet."""
+        lefts, rights = (each.split(x) if each else [x] for each, x in zip(self.roundings, (left, right), strict=True))
+        yield from ((low, rights[0]) for low in lefts[1:])
+        yield from ((lefts[0], low) for low in rights[1:])
+        yield lefts[0], rights[0]
+
+    def working_type(self, left: np.dtype, right: np.dtype, depth: int) -> np.dtype:
+        """BLAS has no integers, so they are multiplied in the narrowest float that holds every such sum exactly."""
+        if is_float(self.result) or self.result.kind == "c":
+            return FLOAT32 if self.result.itemsize < 4 else self.result
+        largest = depth << sum(bit_width(each) - is_signed(each) for each in (left, right))
+        return FLOAT32 if largest <= 1 << 24 else _FLOAT64 if largest <= 1 << 53 else np.dtype(np.int64)
 
     def __call__(self, left: np.ndarray, right: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        sums = widened(left) @ widened(right)
-        sums = sums if is_float(self.result) else sums.astype(np.int64)
-        return (sums if start is None else start + sums).astype(self.result, copy=False)
+        """`start + left @ right`, for matrices or stacks of them."""
+        wide = self.working_type(left.dtype, right.dtype, left.shape[-1])
+        left, right = widened(left).astype(wide, copy=False), widened(right).astype(wide, copy=False)
+        total: Any = start
+        for first, second in self.passes(left, right) if any(self.roundings) else [(left, right)]:
+            if self.sums:
+                total = self.sums(first, second, total)
+            else:
+                terms = (
+                    first @ second if is_float(self.result) or wide.kind != "f" else (first @ second).astype(np.int64)
+                )
+                total = terms if total is None else total + terms
+        return total.astype(self.result, copy=False)
 
     def add_to(self, sums: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-        if sums.dtype is FLOAT32:
-            sums += self(left, right)
+        if sums.dtype is left.dtype is right.dtype is FLOAT32 and self.roundings == (None, None) and not self.sums:
+            sums += left.dot(right)
         else:
             sums[...] = self(left, right, sums)

@@ -6,12 +6,12 @@ from typing import Any
 
 from pallasim.codegen.native import arrays
 from pallasim.codegen.native.arrays import Array, Index, Place, chunks
-from pallasim.codegen.native.assembly import Assembly, Require
 from pallasim.codegen.native.bindings import MARKED, MASK, RESTRICTED, STATE, TRACKED, Clearance
 from pallasim.codegen.native.frame import Frame, Slot
-from pallasim.codegen.native.lanes import BYTE, Lanes
 from pallasim.codegen.native.refs import Element, Ref
 from pallasim.dtypes import BOOL, unsigned
+from pallasim.llvm.assembly import Assembly, Require
+from pallasim.llvm.lanes import BYTE, Lanes
 
 
 class Access:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native.assembly import Assembly
-from pallasim.codegen.native.lanes import Lanes
 from pallasim.ir import ArrayType, Type
+from pallasim.llvm.assembly import Assembly
+from pallasim.llvm.lanes import Lanes
 
 WIDEST = 64  # lanes at a time
 BUFFER = "a buffer"  # among what an array holds, if a store could change its elements

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from pallasim.codegen.native.numpy_loops import ARRAY_DATA
 from pallasim.ir import Type
+from pallasim.llvm.numpy_loops import ARRAY_DATA
 from pallasim.machine.shadow import WRITE
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import StridedView, View

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pallasim.codegen.native.accesses import visit_elements
-from pallasim.codegen.native.assembly import Require
 from pallasim.codegen.native.bindings import Binding, Handle, address_of
 from pallasim.codegen.native.frame import Frame
-from pallasim.codegen.native.lanes import Lanes
 from pallasim.codegen.native.refs import Element, Ref
+from pallasim.llvm.assembly import Require
+from pallasim.llvm.lanes import Lanes
 
 # A claim's words: whether the rest are set; what iteration 0 writes less the claim's number, and what each later one
 # adds; and where its own table and up to three rival ones are, as differences from an element's position in memory.

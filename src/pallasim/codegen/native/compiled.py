@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native import jit
 from pallasim.codegen.native.bindings import Binding, Handle
 from pallasim.codegen.native.context import Context, Source
 from pallasim.codegen.native.frame import ALIGNMENT, FUEL, RECORDING, RESUME, Slot
 from pallasim.codegen.native.lowering import FULL_TANK, lower
 from pallasim.codegen.regions import Region
 from pallasim.codegen.source import is_python_scalar
+from pallasim.llvm import jit
 from pallasim.machine.threads import Thread
 
 

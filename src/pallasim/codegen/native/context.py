@@ -8,12 +8,12 @@ from typing import Any
 from pallasim.codegen import dataflow
 from pallasim.codegen.native import bindings, refs
 from pallasim.codegen.native.arrays import Array
-from pallasim.codegen.native.assembly import Assembly
 from pallasim.codegen.native.bindings import Binding, Clearance, Handle
 from pallasim.codegen.native.frame import RESUME, Frame, Slot
-from pallasim.codegen.native.lanes import Lanes
 from pallasim.codegen.regions import Region
 from pallasim.ir import HandleType, Op, RefType, Value
+from pallasim.llvm.assembly import Assembly
+from pallasim.llvm.lanes import Lanes
 
 Source = Slot | Binding | Handle  # where Python finds a value, or leaves one
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from pallasim.codegen import numerics
 from pallasim.codegen.elementwise import REDUCTIONS, ROWS
-from pallasim.codegen.native import arrays, numpy_loops
+from pallasim.codegen.native import arrays
 from pallasim.codegen.native.arrays import Array, Index
 from pallasim.codegen.native.frame import Frame
-from pallasim.codegen.native.lanes import FLOAT16, FLOAT64, Lanes
-from pallasim.dtypes import BFLOAT16, FLOAT32, INT32, bit_width
+from pallasim.dtypes import BFLOAT16, FLOAT16, FLOAT32, INT32, UINT32, bit_width
 from pallasim.ir import ArrayType, Op
+from pallasim.llvm import numpy_loops
+from pallasim.llvm.lanes import FLOAT64, Lanes
+from pallasim.products import Product, Rounding
 
 
 def is_native(dtype: np.dtype) -> bool:
@@ -48,12 +50,13 @@ def has_form(op: Op) -> bool:
 
 def _has_product(op: Op) -> bool:
     (summed, _), (batch, _) = op.attributes["dimensions"]
-    left, right, result = (value.type for value in (*op.operands, op.result))
-    if batch or len(summed) != 1 or len(left.shape) != 2 or len(right.shape) != 2:
+    left, right, result = (value.type for value in (*op.operands[:2], op.result))
+    if batch or op.named("start") or len(summed) != 1 or len(left.shape) != 2 or len(right.shape) != 2:
         return False
-    wide = numerics.product_type(left.dtype, right.dtype, result.dtype, left.shape[summed[0]])
-    plain = result.dtype in (FLOAT32, BFLOAT16, FLOAT16, INT32)
-    return plain and wide == FLOAT32
+    product = op.attributes["product"]
+    plain = result.dtype in (FLOAT32, BFLOAT16, FLOAT16, INT32) and not product.sums
+    one_pass = all(each.parts == 1 for each in product.roundings if each)
+    return plain and one_pass and product.working_type(left.dtype, right.dtype, left.shape[summed[0]]) == FLOAT32
 
 
 def emit(frame: Frame, op: Op, operands: list[Array]) -> Array:
@@ -199,11 +202,22 @@ def _scan(frame: Frame, type: ArrayType, x: Array, operation: str) -> Array:
     return frame.get(slot)
 
 
-def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: Any) -> Array:
-    """Hands BLAS what `numerics.dot` hands it: two distinct row-major matrices, each perhaps transposed."""
+def _rounded(x: Array, rounding: Rounding | None) -> Array:
+    if rounding is None:
+        return x
+
+    def round(lanes: Lanes) -> Lanes:
+        return (lanes == lanes).select(rounding.of_bits(lanes.reinterpret(UINT32), int).reinterpret(FLOAT32), lanes)
+
+    return _mapped(x.type, round, x)
+
+
+def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: Any, product: Product) -> Array:
+    """Hands BLAS what `contraction` hands it: two distinct row-major matrices, each perhaps transposed."""
     ([left_summed], [right_summed]), _ = dimensions
     (rows, columns), depth = type.shape, left.type.shape[left_summed]
-    left, right = frame.stored(_converted(frame, left, FLOAT32)), _converted(frame, right, FLOAT32)
+    left = frame.stored(_rounded(_converted(frame, left, FLOAT32), product.roundings[0]))
+    right = _rounded(_converted(frame, right, FLOAT32), product.roundings[1])
     right = frame.copied(right) if left.holds & right.holds else right
     left_strides, right_strides = ([each.type.shape[1] * 4, 4] for each in (left, right))
     strides = [*left_strides[:: 1 if left_summed else -1], *right_strides[:: -1 if right_summed else 1], columns * 4, 4]
@@ -214,7 +228,7 @@ def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: A
 
 
 # Those that say what an operation computes. Any others are notes for the rules.
-_ATTRIBUTES = ("permutation", "key", "axis", "axes", "operation", "dimensions")
+_ATTRIBUTES = ("permutation", "key", "axis", "axes", "operation", "dimensions", "product")
 _FORMS: dict[str, Callable[..., Array]] = {
     "broadcast": _broadcast,
     "reshape": _reshape,

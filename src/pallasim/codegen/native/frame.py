@@ -9,10 +9,10 @@ import numpy as np
 
 from pallasim.codegen.native import arrays
 from pallasim.codegen.native.arrays import WIDEST, Array, Place
-from pallasim.codegen.native.assembly import Assembly
-from pallasim.codegen.native.lanes import Lanes
-from pallasim.codegen.native.numpy_loops import PARAMETER_BYTES
 from pallasim.ir import ArrayType, Type
+from pallasim.llvm.assembly import Assembly
+from pallasim.llvm.lanes import Lanes
+from pallasim.llvm.numpy_loops import PARAMETER_BYTES
 
 ALIGNMENT = 64
 _STAGING_BYTES = 3 * WIDEST * 8  # two operands and a result of the widest vectors

@@ -11,10 +11,10 @@ from pallasim.codegen.native import arrays, forms, memory
 from pallasim.codegen.native.arrays import BUFFER, Array
 from pallasim.codegen.native.context import Context, Escape
 from pallasim.codegen.native.frame import ENTRIES, FUEL, RECORDING, Slot
-from pallasim.codegen.native.lanes import WORD
 from pallasim.codegen.regions import Region
 from pallasim.findings import Location
 from pallasim.ir import Block, Op, Value
+from pallasim.llvm.lanes import WORD
 from pallasim.machine.threads import Thread
 
 FULL_TANK = 1 << 26  # elements of work between looks at `machine.stop`: some tens of milliseconds

@@ -5,11 +5,11 @@ from dataclasses import replace
 from pallasim.codegen.native import claims, forms, refs
 from pallasim.codegen.native.accesses import Access
 from pallasim.codegen.native.arrays import BUFFER
-from pallasim.codegen.native.assembly import Require
 from pallasim.codegen.native.bindings import Clearance, Handle
 from pallasim.codegen.native.context import Context
-from pallasim.codegen.native.lanes import WORD
 from pallasim.ir import Op, Value
+from pallasim.llvm.assembly import Require
+from pallasim.llvm.lanes import WORD
 from pallasim.machine.shadow import READ, WRITE
 
 

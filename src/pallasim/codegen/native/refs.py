@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native import bindings, numpy_loops
+from pallasim.codegen.native import bindings
 from pallasim.codegen.native.arrays import Array, Index, dense_strides, offset_of
 from pallasim.codegen.native.frame import Frame
-from pallasim.codegen.native.lanes import WORD, Lanes
 from pallasim.dtypes import BOOL, bit_width
 from pallasim.ir import Op, Value
 from pallasim.ir.builder import positions_of
+from pallasim.llvm import numpy_loops
+from pallasim.llvm.lanes import WORD, Lanes
 
 
 @dataclass

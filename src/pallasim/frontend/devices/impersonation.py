@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 
 from pallasim.chips import Chip
-from pallasim.frontend.devices import attributes, backend, compilation, products, topology
+from pallasim.frontend.devices import attributes, backend, casts, compilation, products, topology
 from pallasim.frontend.devices.patches import Patches
 
 
@@ -58,5 +58,6 @@ def _play_latest() -> None:
         attributes.install(_patches, chip)
         topology.install(_patches, chip)
         compilation.install(_patches, chip)
-        products.install(_patches)
+        products.install(_patches, chip)
+        casts.install(_patches, chip)
     backend.forget_lookups()

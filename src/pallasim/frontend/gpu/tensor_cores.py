@@ -5,14 +5,14 @@ from typing import Any
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates
 from pallasim.frontend.translator import Unsupported
 from pallasim.ir import Value
-from pallasim.products import Product, product_on
+from pallasim.products import Product, Unit, product_on
 
 _TMEM_FORMS = {"smem": "plain", "scales": "scales", "sparse_metadata": "metadata"}
 _TCGEN05_OPERANDS = ("acc", "a", "b", "barrier", "a_scale", "b_scale", "a_sparse_metadata")
 
 
-def _product(tr: GpuTranslator, accumulator: Value, left: Value, right: Value) -> Product:
-    return product_on(tr.chip, left.type.dtype, right.type.dtype, accumulator.type.dtype)
+def _product(tr: GpuTranslator, accumulator: Value, left: Value, right: Value, unit: Unit = "tensor_core") -> Product:
+    return product_on(tr.chip, unit, left.type.dtype, right.type.dtype, accumulator.type.dtype)
 
 
 @translates("wgmma_ref")
@@ -43,7 +43,8 @@ def _restart(tr: GpuTranslator, eqn: Any, accumulator: Value, value: Value) -> V
 
 @translates("mma")
 def _mma(tr: GpuTranslator, eqn: Any, start: Value, left: Value, right: Value) -> Value:
-    return tr.arithmetic("add", start, tr.value("dot", [left, right], start.type, dimensions=(((1,), (0,)), ((), ()))))
+    product = _product(tr, start, left, right, "mma")
+    return tr.value("dot", [left, right, start], start.type, dimensions=(((1,), (0,)), ((), ())), product=product)
 
 
 @translates("tcgen05_mma")

@@ -2,11 +2,14 @@
 
 from pallasim.frontend.primitives import (
     arithmetic,
+    casts,
     control,
     debugging,
     pipelines,
+    products,
     random,
     refs,
+    selections,
     shapes,
     sparsecore,
     tpu,
@@ -15,11 +18,14 @@ from pallasim.frontend.primitives import (
 
 __all__ = [
     "arithmetic",
+    "casts",
     "control",
     "debugging",
     "pipelines",
+    "products",
     "random",
     "refs",
+    "selections",
     "shapes",
     "sparsecore",
     "tpu",

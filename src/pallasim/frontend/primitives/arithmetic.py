@@ -1,12 +1,12 @@
-"""Elementwise arithmetic, reductions and products."""
+"""Elementwise arithmetic and reductions."""
 
 from typing import Any
 
+import jax
 from jax import lax
 
-from pallasim.dtypes import bit_width, is_float
+from pallasim.dtypes import FLOAT32, bit_width, is_float
 from pallasim.frontend import avals
-from pallasim.frontend.devices.products import operand_type
 from pallasim.frontend.translator import Translator, translates
 from pallasim.ir import PREDICATE, ArrayType, Value, constant
 from pallasim.ir.dialects.common import BINARY, REDUCTIONS, UNARY
@@ -21,6 +21,29 @@ def _same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
     if len(dtypes) > 1 or eqn.params.get("out_dtype"):  # a power with an integer exponent, or a widening product
         operands = tuple(tr.convert(operand, result.dtype) for operand in operands)
     return tr.value(eqn.primitive.name, operands, result)
+
+
+@translates("neg")
+def _negate(tr: Translator, eqn: Any, x: Value) -> Any:
+    """Some lowerings subtract from zero, which never gives -0."""
+    subtracts = tr.chip.platform == "tpu" or (jax.__version_info__ < (0, 11) and tr.options["semantics"] != "Lane")
+    return tr.arithmetic("sub", 0, x) if subtracts and is_float(x.type.dtype) else _same_name(tr, eqn, x)
+
+
+@translates("sign")
+def _sign(tr: Translator, eqn: Any, x: Value) -> Any:
+    """A GPU gives 1 for a NaN, and 0 for -0."""
+    if tr.chip.platform == "tpu" or not is_float(x.type.dtype):
+        return _same_name(tr, eqn, x)
+    zero, one, minus_one = (constant(each, x.type.dtype) for each in (0, 1, -1))
+    return tr.select(tr.compare("eq", x, zero), zero, tr.select(tr.compare("lt", x, zero), minus_one, one))
+
+
+@translates("exp", "exp2")
+def _exponential(tr: Translator, eqn: Any, x: Value) -> Any:
+    """`approx_math` uses `ex2.approx.ftz`."""
+    result = _same_name(tr, eqn, x)
+    return tr.arithmetic("flush", result) if tr.options.get("approx_math") and x.type.dtype == FLOAT32 else result
 
 
 @translates("add_any")
@@ -73,13 +96,6 @@ def _select(tr: Translator, eqn: Any, which: Value, *cases: Value) -> Any:
     return result
 
 
-@translates("convert_element_type")
-def _convert(tr: Translator, eqn: Any, x: Value) -> Value:
-    dtype = tr.result_type(eqn).dtype
-    exact = x.constant is not None and not x.type.shape and not is_float(x.type.dtype)
-    return constant(x.constant, dtype) if exact else tr.convert(x, dtype)
-
-
 @translates("bitcast_convert_type")
 def _reinterpret(tr: Translator, eqn: Any, x: Value) -> Value:
     result = tr.result_type(eqn)
@@ -96,9 +112,3 @@ def reduce(tr: Translator, eqn: Any, x: Value) -> Any:
         return tr.evaluate_with_xla(eqn, x)
     operation = eqn.primitive.name.rpartition("_")[2]
     return tr.value("reduce", [x], tr.result_type(eqn), operation=operation, axes=tuple(map(int, eqn.params["axes"])))
-
-
-@translates("dot_general")
-def _dot(tr: Translator, eqn: Any, left: Value, right: Value) -> Value:
-    sides = [tr.convert(side, operand_type(eqn.params["precision"], side.type.dtype)) for side in (left, right)]
-    return tr.value("dot", sides, tr.result_type(eqn), dimensions=eqn.params["dimension_numbers"])

@@ -120,7 +120,7 @@ def _multiply(tr: TpuTranslator, eqn: Any, *operands: Value) -> None:
     left = operands["acc_transforms_tree" in eqn.params]
     accumulator, mxu = _accumulator(tr, eqn, left.type, operands)
     dtype = left.type.dtype
-    product = product_on(tr.chip, dtype, dtype, FLOAT32 if is_float(dtype) else INT32)
+    product = product_on(tr.chip, "mxu", dtype, dtype, FLOAT32 if is_float(dtype) else INT32)
     tr.emit("mxu_multiply", [left, accumulator], mxu=mxu, register=eqn.params["load_staged_rhs"], product=product)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from jax import lax
 from jax._src.pallas.mosaic import primitives as tpu_primitives
 
 from pallasim.dtypes import FLOAT32, bit_width, is_float, join_bits, split_bits
+from pallasim.frontend.primitives.casts import cast
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import translates
 from pallasim.ir import Value
@@ -26,19 +26,6 @@ def _roll(tr: TpuTranslator, eqn: Any, x: Value, shift: Value) -> Any:
     return tr.value("roll", [x, shift], x.type, axis=eqn.params["axis"])
 
 
-@translates("conv")
-def _conv(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    parameters = dict(eqn.params, preferred_element_type=eqn.outvars[0].aval.dtype)
-    numbers, reversal = parameters["dimension_numbers"], parameters.pop("window_reversal") or ()
-    flipped = [axis for axis, flag in zip(numbers.rhs_spec[2:], reversal, strict=False) if flag]
-
-    def convolve(left: Any, right: Any, start: Any = 0) -> Any:
-        wide = parameters["preferred_element_type"]
-        return lax.conv_general_dilated(left.astype(wide), lax.rev(right, flipped).astype(wide), **parameters) + start
-
-    return tr.inline(convolve, [atom.aval for atom in eqn.invars], *operands)
-
-
 def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, *operands: Value) -> list[Value]:
     label = eqn.primitive.name
     return tr.emit("call", operands, [tr.result_type(eqn)], function=lambda *arrays: [function(*arrays)], label=label)
@@ -46,7 +33,7 @@ def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, *operands: Value) -
 
 @translates("pack_elementwise")
 def _pack(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
-    parts = [tr.convert(operand, np.dtype(eqn.params["packed_dtype"])) for operand in operands]
+    parts = [cast(tr, operand, np.dtype(eqn.params["packed_dtype"])) for operand in operands]
     dtype = tr.result_type(eqn).dtype
     return _computed_by(tr, eqn, lambda *arrays: join_bits(np.stack(arrays, -1), dtype), *parts)
 

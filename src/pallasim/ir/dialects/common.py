@@ -1,8 +1,11 @@
-"""The operations of every target. Comments list attributes. Arithmetic means what `jax.lax` means by the name."""
+"""The operations of every target. Comments list attributes. Arithmetic means what `jax.lax` means by the name.
+
+`flush` turns a subnormal float32 into a zero of its sign.
+"""
 
 from pallasim.ir.signature import Signature
 
-UNARY = """abs ceil clz cos exp exp2 expm1 floor is_finite log log1p log2 logistic neg not population_count
+UNARY = """abs ceil clz cos exp exp2 expm1 floor flush is_finite log log1p log2 logistic neg not population_count
     reciprocal round_away round_even rsqrt sign sin sqrt square tan tanh""".split()  # noqa: SIM905
 BINARY = """add and atan2 div eq ge gt le lt max min mul ne nextafter or pow rem shift_left
     shift_right_arithmetic shift_right_logical sub xor""".split()  # noqa: SIM905
@@ -22,7 +25,7 @@ SIGNATURES = {
     "concatenate": Signature("*parts", "pure"),  # axis
     "bitcast": Signature("x", "pure"),  # axis: along which elements are packed
     "reduce": Signature("x", "pure"),  # operation: one of REDUCTIONS; axes
-    "dot": Signature("left right", "pure"),  # dimensions: as lax.dot_general has them
+    "dot": Signature("left right *start", "pure"),  # dimensions: as lax.dot_general has them; product
     "roll": Signature("x shift", "pure"),  # axis
     "call": Signature("*arguments", "pure"),  # function: from NumPy arrays to a sequence of them; label
     # Views. `index` has a stride for each sliced dimension, which takes a start and a size, and None for each

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import llvmlite.binding as llvm
 
-from pallasim.codegen.native.assembly import Assembly
+from pallasim.llvm.assembly import Assembly
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pallasim.codegen.native import numpy_loops
-from pallasim.dtypes import BFLOAT16, BOOL, FLOAT32, UINT32, is_float, is_signed, unsigned
+from pallasim.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, UINT32, is_float, is_signed, unsigned
+from pallasim.llvm import numpy_loops
 
 if TYPE_CHECKING:
-    from pallasim.codegen.native.assembly import Assembly
+    from pallasim.llvm.assembly import Assembly
 
 WORD = np.dtype(np.int64)
 BYTE = np.dtype(np.uint8)
-FLOAT16 = np.dtype(np.float16)
 FLOAT64 = np.dtype(np.float64)
 # Any other type, such as bfloat16, is held as an integer with the same bits.
 _ELEMENTS = {BOOL: "i1", FLOAT32: "float", FLOAT64: "double"}
@@ -101,6 +100,9 @@ class Lanes:
 
     def __rtruediv__(self, other: Any) -> Lanes:
         return self.constant(other) / self
+
+    def __rshift__(self, count: Any) -> Lanes:
+        return self.binary("ashr" if is_signed(self.dtype) else "lshr", count)
 
     def __invert__(self) -> Lanes:
         return self ^ -1

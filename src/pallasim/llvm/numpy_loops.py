@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from pallasim.codegen.native.assembly import Assembly
+    from pallasim.llvm.assembly import Assembly
 
 ARRAY_DATA = object.__basicsize__
 ARRAY_STRIDES = ARRAY_DATA + 24  # after the data, the rank and the shape

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native.lanes import WORD, Lanes
+from pallasim.llvm.lanes import WORD, Lanes
 
 # Goes on if the condition holds, and otherwise gives up the usual path.
 Require = Callable[[Any], None]

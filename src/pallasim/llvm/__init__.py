@@ -1,0 +1,1 @@
+"""Writes LLVM text and compiles it. Only `jit` loads LLVM itself."""
