@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -85,7 +86,8 @@ class Machine:
         if self.tags_prints:
             tag = thread.name + (f", grid step {thread.step}" if thread.step else "")
             text = "\n".join(f"[{tag}] {line}" for line in text.split("\n"))
-        print(text)
+        with suppress(OSError, ValueError):  # a closed standard output must not cost the launch its findings
+            print(text)
 
     def report(self, finding: Finding, thread: Thread | None = None) -> None:
         self.findings.add(replace(finding, notes=(self.where(thread), *finding.notes)) if thread else finding)
