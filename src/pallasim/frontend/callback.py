@@ -1,6 +1,5 @@
 """Hands a launch's operands from XLA to the simulator, and its outputs back."""
 
-import traceback
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -18,6 +17,7 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from pallasim.dtypes import bit_width, is_float
 from pallasim.frontend import avals
 from pallasim.frontend.gathering import Gathering, Party, RollCall, Run
+from pallasim.frontend.source_lines import equations_being_lowered
 from pallasim.ir import ArrayType, Kernel
 
 _TICKET = jax.ShapeDtypeStruct((), np.int32)
@@ -54,9 +54,8 @@ def _needs_all_devices(kernel: Kernel) -> bool:
 
 
 def _may_be_skipped() -> bool:
-    """Whether the launch is in a branch or a `while` loop. JAX does not say, but its frames hold the equations."""
-    frames = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__)
-    outwards = [frame.f_locals["eqn"].primitive.name for frame in frames]
+    """Whether the launch is in a branch or a `while` loop."""
+    outwards = [eqn.primitive.name for eqn in equations_being_lowered()]
     # A scan, which is as long on every device, is lowered as a `while`.
     return "cond" in outwards or any(name == "while" and outer != "scan" for name, outer in pairwise([*outwards, ""]))
 

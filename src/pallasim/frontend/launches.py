@@ -9,6 +9,7 @@ from typing import Any
 from pallasim.chips import Chip
 from pallasim.findings import Location
 from pallasim.frontend import avals, compiler_flags, primitives  # noqa: F401  (importing `primitives` registers the rules)
+from pallasim.frontend.source_lines import other_sites
 from pallasim.frontend.translator import Unsupported, opened
 from pallasim.ir import INDEX, Allocation, Builder, DeviceMesh, Kernel, Program, RefType, Value
 from pallasim.ir.simplify import simplify
@@ -47,6 +48,7 @@ def translate(launch: Launch) -> Kernel:
     except Exception as error:
         kernel = _unsupported_kernel(launch, Unsupported.from_error(error))
     kernel.options = kernel.options | compiler_flags.given()
+    kernel.other_sites = other_sites(launch.site, launch.jaxprs[0])
     for position, allocation in enumerate(dict.fromkeys([*kernel.inputs, *kernel.outputs, *kernel.uses])):
         allocation.name = allocation.name or f"ref {position}"
     return kernel

@@ -6,11 +6,14 @@ import re
 import sysconfig
 from functools import lru_cache
 from itertools import chain, takewhile
+from traceback import walk_stack
 from types import ModuleType
 from typing import Any
 
 import jax
 from jax._src import source_info_util
+from jax._src.interpreters import mlir
+from jax._src.lib import xla_client
 
 from pallasim.findings import Location
 
@@ -62,6 +65,27 @@ def launch_site(traceback: Any, jaxpr: Any) -> Location:
         (definition_of(getattr(body, "jaxpr", body)) for body in bodies),
     )
     return next(filter(None, candidates), Location("<unknown>", 0))
+
+
+def other_sites(site: Location, jaxpr: Any) -> tuple[Location, ...]:
+    """What `launch_site` did not choose of the kernel's definition and the line that launches it."""
+    definition = definition_of(jaxpr)
+    other = _calling_line() if site == definition else definition
+    return (other,) if other else ()
+
+
+def _calling_line() -> Location | None:
+    """That of the innermost equation being lowered that has one, or else of the call that is being compiled."""
+    tracebacks = [
+        *(eqn.source_info.traceback for eqn in equations_being_lowered()),
+        xla_client.Traceback.get_traceback(),
+    ]
+    return next(filter(None, map(site_of, tracebacks)), None)
+
+
+def equations_being_lowered() -> list[Any]:
+    """From the innermost outwards. JAX does not say, but its frames hold them."""
+    return [frame.f_locals["eqn"] for frame, _ in walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__]
 
 
 def argument_names(jaxpr: Any) -> list[str]:

@@ -57,6 +57,8 @@ class Kernel:
     # By output: the axes of the mesh along which its type says that it is the same on every device.
     replicated: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     program_key: object = None  # the same object for all the launches of one XLA program
+    # The kernel's definition and the line that launches it. Which of them `site` is depends on what JAX has kept.
+    other_sites: tuple[Location, ...] = ()
 
     def walk(self) -> Iterator[Op]:
         for program in self.programs:
