@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 
+import pallasim
+
 BLOCK = jax.ShapeDtypeStruct((8, 128), jnp.float32)
 RACE = "read-before-wait"
 
@@ -71,3 +73,13 @@ def endless():
             pltpu.async_copy(source, out, semaphore).wait()
 
     return _launch(kernel)
+
+
+def codes_of(program, device="tpu-v6e", **options):
+    """The codes of all that a simulation of `program` finds, whether it raises or not."""
+    try:
+        with pallasim.simulate(device, **options) as run:
+            program()
+    except pallasim.KernelError as error:
+        return [finding.code for finding in error.findings]
+    return [finding.code for finding in run.findings]

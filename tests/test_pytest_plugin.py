@@ -1,5 +1,6 @@
 """The pytest plugin, in sessions of its own."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -56,7 +57,7 @@ class Suite(unittest.TestCase):
 
 @pytest.fixture
 def session(pytester, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
     monkeypatch.delenv("JAX_NUM_CPU_DEVICES")
 
     def run(source, *options):
@@ -153,7 +154,15 @@ def test_warned(): programs.warned()
 def test_a_finding_during_import_fails_the_session(session, options):
     result = session("import programs; programs.racy()\ndef test_nothing(): pass", "--pallasim=tpu-v6e", *options)
     assert result.ret == pytest.ExitCode.TESTS_FAILED
-    result.stdout.fnmatch_lines(["*= in collection"])
+    result.stdout.fnmatch_lines(["*= in collection*"])
+
+
+@pytest.mark.parametrize("options", [[], ["-n2"]], ids=["alone", "xdist"])
+def test_a_finding_between_tests_fails_the_session(session, pytester, options):
+    pytester.makeconftest("import programs\ndef pytest_runtest_makereport(): programs.racy()")
+    result = session("def test_nothing(): pass", "--pallasim=tpu-v6e", *options)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(["*= in collection or between tests"])
 
 
 def test_jaxs_test_base_class_and_the_warning_of_no_launch(session):

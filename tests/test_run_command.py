@@ -16,7 +16,7 @@ ON_TPU = ["run", "--device", "tpu-v6e"]
 def start(tmp_path):
     """Starts the command in a directory that holds `script.py`, with none of the suite's settings for JAX."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("JAX_")}
-    environment["PYTHONPATH"] = str(Path(__file__).parent)
+    environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parent), *sys.path])
 
     def start(script, *words):
         (tmp_path / "script.py").write_text(f"import os, sys\n{script}\n")
@@ -59,6 +59,37 @@ def test_a_finding_fails_a_program_that_exits_cleanly(run):
 def test_a_thread_that_outlives_the_script_is_checked(run):
     status, _, err = run("import programs, threading; threading.Timer(0.2, programs.racy).start()")
     assert status == 1 and "error[read-before-wait]" in err
+
+
+ENDINGS = {
+    "thread after exit": ("threading.Timer(0.2, programs.racy).start(); sys.exit()", 1),
+    "exit handler": ("atexit.register(programs.racy)", 1),
+    "closed streams": ("programs.racy(); sys.stdout.close(); sys.stderr.close(); os.close(2)", 1),
+    "replaced stderr": ("sys.stderr = open(os.devnull, 'w'); programs.racy()", 1),
+    "broken stdout": ("r, w = os.pipe(); os.close(r); programs.racy(); sys.stdout = open(w, 'w'); print()", 1),
+    "os._exit": ("programs.racy(); os._exit(0)", 1),
+    "os._exit in a block": ("pallasim.simulate('tpu-v4')(lambda: (programs.racy(), os._exit(3)))()", 3),
+    "exec": ("programs.racy(); os.execlp('true', 'true')", 1),
+    "SIGTERM": ("programs.racy(); signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM),
+    "fork": ("def work(): programs.racy()\nmultiprocessing.get_context('fork').Pool(1).apply(work)", 1),
+}
+
+
+@pytest.mark.parametrize(("ending", "status"), ENDINGS.values(), ids=ENDINGS)
+def test_no_ending_loses_a_finding(run, ending, status):
+    result = run(f"import atexit, multiprocessing, pallasim, programs, signal, threading\n{ending}")
+    assert result[0] == status and result[2].count("error[read-before-wait]") == 1
+    assert "pallasim: 1 launch simulated on tpu-v6e" in result[2] and "Traceback" not in result[2]
+
+
+def test_a_clean_program_keeps_its_abrupt_ending(run):
+    status, out, err = run("import programs; programs.clean(); os.execlp('echo', 'echo', 'replaced')")
+    assert (status, out, err) == (0, "replaced\n", "pallasim: 1 launch simulated on tpu-v6e: no findings\n")
+
+
+def test_a_refusal_in_an_exit_handler_fails_the_run(run):
+    status, _, err = run("import atexit, programs; atexit.register(programs.refused)")
+    assert status == 1 and "source[...]" in err
 
 
 @pytest.mark.parametrize(("options", "status"), [([], 0), (["--strict"], 1)])

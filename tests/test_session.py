@@ -1,18 +1,22 @@
 """`pallasim.simulate`, as a user of the library meets it."""
 
+import os
 import pickle
 import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import jax
 import numpy as np
 import programs
 import pytest
+from jax.experimental import pallas as pl
 
 import pallasim
 from pallasim import KernelError, UsageError, errors, simulate
+from pallasim.machine.machine import Machine
 
 
 def codes(findings):
@@ -146,6 +150,7 @@ def test_no_thread_or_handler_is_left_behind():
         ({"device": print}, "device must be a name"),
         ({"devices": 0}, "devices must be"),
         ({"devices": 64}, "JAX_NUM_CPU_DEVICES=64"),
+        ({"precision": "highest"}, "precision must be one of chip, full, bitwise"),
         ({"seed": "1"}, "seed must be"),
         ({"schedules": 0}, "schedules must be"),
         ({"timeout": float("nan")}, "timeout must be"),
@@ -165,3 +170,56 @@ def test_a_block_that_launches_nothing_says_so(capsys):
         pass
     assert run.findings == []
     assert "no kernel was launched" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ending", ["os._exit(0)", "sys.stderr.close()"])
+def test_a_block_that_is_never_left_still_reports(ending):
+    code = f"import os, sys, pallasim, programs; (s := pallasim.simulate('v6e')).__enter__(); programs.racy(); {ending}"
+    done = subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert done.returncode == 1 and f"error[{programs.RACE}]" in done.stderr
+
+
+def test_closed_streams_cost_no_finding(monkeypatch, capfd):
+    def kernel(out):
+        pl.debug_print("unread")
+        out[...] += 1
+
+    with open(os.devnull, "w") as closed:
+        monkeypatch.setattr(sys, "stdout", closed)
+        monkeypatch.setattr(sys, "stderr", closed)
+    assert programs.codes_of(pl.pallas_call(kernel, programs.BLOCK)) == programs.codes_of(programs.warned)
+    assert "out[...] += 1" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_ctrl_c_is_raised_by_the_call_and_the_next_one_runs(monkeypatch, request, devices):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+    unpressed = [signal.SIGINT]
+
+    def press_once(*_):
+        for number in unpressed[:]:
+            unpressed.clear()
+            os.kill(os.getpid(), number)
+
+    def kernel(out):
+        pl.debug_print("running")
+        pl.loop(0, 2**31 - 1)(lambda _: out.set(jax.numpy.zeros_like(out)))
+
+    monkeypatch.setattr(Machine, "print", press_once)
+    with pytest.raises(KernelError, match="was interrupted"), simulate("tpu-v6e", devices=devices):
+        mesh = jax.make_mesh((devices,), ("x",))
+        launch = pl.pallas_call(kernel, programs.BLOCK)
+        with pytest.raises(KeyboardInterrupt):
+            jax.jit(jax.shard_map(launch, mesh=mesh, in_specs=(), out_specs=jax.P("x"), check_vma=False))()
+        total = programs.clean().sum()
+    assert total == 8 * 128
+
+
+def test_a_compiled_function_says_where_it_can_run():
+    with simulate("tpu-v6e", precision="full"):
+        compiled = jax.jit(programs.clean).lower().compile()
+        assert compiled().sum() == 8 * 128
+    complaint = r"under pallasim.simulate\('tpu-v6e', precision='full'\) .* not under pallasim.simulate\('tpu-v6e'\)"
+    with simulate("tpu-v6e"), pytest.raises(UsageError, match=complaint):
+        compiled()

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pallasim import errors, session
+from pallasim import errors
 from pallasim.findings import Finding, FindingSet, Location, UsageError
+from pallasim.launch.ignoring import is_ignored, unsilenced
 from pallasim.report.verdicts import Verdict, merged_findings
 from pallasim.settings import Settings, split_names
 
@@ -73,17 +74,15 @@ def surveying(settings: Settings) -> Iterator["Survey"]:
     from pallasim.frontend.survey import Survey
 
     survey = Survey(chip)
-    with devices.impersonate(chip, settings.devices), survey.watching():
+    with survey.watching(settings.devices):
         yield survey
 
 
 def judge(sightings: Sequence["Sighting"], settings: Settings) -> list[Verdict]:
     verdicts = []
     for each in sightings:
-        findings = FindingSet(_findings_of(each))
-        kept = [
-            finding for finding in findings if finding.code not in settings.ignore and not session.silenced(finding)
-        ]
+        findings = FindingSet(unsilenced(_findings_of(each), each.kernel))
+        kept = [finding for finding in findings if not is_ignored(finding, settings.ignore)]
         verdicts.append(Verdict(each.name, each.site, each.operands, each.chip.name, tuple(kept)))
     return verdicts
 

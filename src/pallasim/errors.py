@@ -17,7 +17,6 @@ def kernel_error(findings: Sequence[Finding]) -> KernelError:
 
 def raise_refusal(findings: Sequence[Finding], refusal: Exception) -> NoReturn:
     """Raises a KernelError that a handler or a test written for JAX's exception also accepts."""
-    findings = [identified(finding, refusal) for finding in findings]
     original: type = type(refusal)
     kind = _also_kernel_error(original)
     error = kind.__new__(kind)

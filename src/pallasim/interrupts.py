@@ -1,102 +1,132 @@
-"""Carries Ctrl-C to a running launch, and from there to the program as a KeyboardInterrupt.
+"""Carries Ctrl-C, and signals that end the process, to a running launch and from there to the program.
 
 Python runs signal handlers in the main thread. That may be waiting inside XLA for the very launch that should stop,
-so a second thread watches the wake-up descriptor and stops it. Or it may be running the launch itself, where XLA
-would turn a KeyboardInterrupt into an ordinary error, so the handler waits until the launch has returned.
+so a second thread watches the wake-up descriptor and stops it. Or it may be running the launch itself, which has yet
+to say where it was, so the handler waits until the call into XLA has returned.
 """
 
 import os
+import select
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
-from typing import NoReturn
+from typing import Any
 
-_CALLED_BY_XLA = ("pallasim.frontend.callback", "pallasim.launch.", "pallasim.machine.")
-_CLOSING, _DELIVERED = 0, 255  # in the pipe that otherwise carries the numbers of signals
-_RETRY_SECONDS = 0.01
-
-
-class _Handler:
-    def __init__(self, hold_launches: Callable[[bool], None]) -> None:
-        self.hold_launches = hold_launches
-        self.on_delivery: Callable[[], object] = lambda: None
-        self._retry: threading.Timer | None = None
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        self._cancel_retry()
-        if not _inside_launch(frame):
-            self._deliver()
-        self.hold_launches(True)
-        self._retry = threading.Timer(_RETRY_SECONDS, os.kill, (os.getpid(), number))
-        self._retry.start()
-
-    def deliver_if_pending(self) -> None:
-        if self._cancel_retry():
-            self._deliver()
-
-    def _cancel_retry(self) -> bool:
-        retry, self._retry = self._retry, None
-        if retry:
-            retry.cancel()
-        return bool(retry)
-
-    def _deliver(self) -> NoReturn:
-        self.on_delivery()
-        raise KeyboardInterrupt
+# Only a signal that has its default handler is taken: one that the program handles or ignores stays its own.
+_DEFAULTS: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+    signal.SIGHUP: signal.SIG_DFL,
+}
+_CLOSING = 0  # in the pipe that otherwise carries the numbers of signals
 
 
-@contextmanager
-def on_interrupt(hold_launches: Callable[[bool], None]) -> Iterator[None]:
-    """`hold_launches` gets True when Ctrl-C arrives, and False once the program has its KeyboardInterrupt.
+class Interrupts:
+    def __init__(self, hold_launches: Callable[[bool], None], before_death: Callable[[str], object]) -> None:
+        """`hold_launches` gets True when a signal arrives, and False once the program has its KeyboardInterrupt."""
+        self._hold_launches = hold_launches
+        self._before_death = before_death
+        self._users = self._calls = 0
+        self._pending: signal.Signals | None = None
+        self._watcher: threading.Thread | None = None
+        self._reader = self._writer = -1
+        self._reading = threading.RLock()
+        os.register_at_fork(after_in_child=self._release_signals)
 
-    A handler that Ctrl-C already has stays, be it the program's or that of an enclosing call.
-    """
-    handler = signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
-    with ExitStack() as stack:
-        if handler is signal.default_int_handler:
-            handler = stack.enter_context(_handling(hold_launches))
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        """Only the main thread can change handlers. Those that another has to leave in place act as the defaults do."""
+        if not _in_main_thread():
+            yield
+            return
+        if self._watcher is None:
+            self._start()
+        self._users += 1
         try:
             yield
         finally:
-            if isinstance(handler, _Handler):
-                handler.deliver_if_pending()
+            self._users -= 1
+            if not self._users and _in_main_thread():
+                self._stop()
+
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """A signal that arrives in the meantime takes effect at the end."""
+        defers = _in_main_thread()
+        self._calls += defers
+        try:
+            yield
+        finally:
+            self._calls -= defers
+            if defers and self._pending and not self._calls:
+                self._deliver(self._pending)
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self._hold_launches(True)
+        if self._pending in (None, signal.SIGINT):
+            self._pending = signal.Signals(number)
+        if not self._calls:
+            self._deliver(self._pending)
+
+    def _deliver(self, number: signal.Signals) -> None:
+        self._pending = None
+        if number == signal.SIGINT:
+            with self._reading:
+                self._read()  # or the watcher could hold launches again for the signal that is answered here
+                self._hold_launches(False)
+            raise KeyboardInterrupt
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            self._before_death(number.name)
+        finally:
+            signal.raise_signal(number)
+
+    def _start(self) -> None:
+        self._reader, self._writer = os.pipe()
+        for end in (self._reader, self._writer):
+            os.set_blocking(end, False)
+        self._watcher = threading.Thread(target=self._watch, name="pallasim interrupts", daemon=True)
+        self._watcher.start()
+        for number, default in _DEFAULTS.items():
+            if signal.getsignal(number) is default:
+                signal.signal(number, self)
+        if (previous := signal.set_wakeup_fd(self._writer)) != -1:
+            signal.set_wakeup_fd(previous)  # an event loop has it
+
+    def _stop(self) -> None:
+        if watcher := self._watcher:
+            self._release_signals()
+            os.write(self._writer, bytes([_CLOSING]))  # closing is not enough: a forked child may hold the pipe open
+            watcher.join()
+            os.close(self._writer)
+            os.close(self._reader)
+
+    def _release_signals(self) -> None:
+        if self._watcher:
+            self._watcher = None
+            for number, default in _DEFAULTS.items():
+                if signal.getsignal(number) is self:
+                    signal.signal(number, default)
+            if (current := signal.set_wakeup_fd(-1)) != self._writer:
+                signal.set_wakeup_fd(current)
+
+    def _watch(self) -> None:
+        pipe = select.poll()
+        pipe.register(self._reader, select.POLLIN)
+        numbers = b""
+        while _CLOSING not in numbers and pipe.poll()[0][1] == select.POLLIN:
+            with self._reading:
+                numbers = self._read()
+                if any(number in _DEFAULTS and signal.getsignal(number) is self for number in numbers):
+                    self._hold_launches(True)
+
+    def _read(self) -> bytes:
+        with suppress(BlockingIOError):
+            return os.read(self._reader, select.PIPE_BUF)
+        return b""
 
 
-@contextmanager
-def _handling(hold_launches: Callable[[bool], None]) -> Iterator[_Handler]:
-    """A second thread acts as soon as SIGINT arrives, unless an event loop has the wake-up descriptor."""
-    handler = _Handler(hold_launches)
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-
-    def watch() -> None:
-        while (number := os.read(reader, 1)[0]) != _CLOSING:
-            if number in (signal.SIGINT, _DELIVERED) and signal.getsignal(signal.SIGINT) is handler:
-                hold_launches(number != _DELIVERED)
-
-    # Through the pipe, so that it comes after the signal that it answers.
-    handler.on_delivery = lambda: os.write(writer, bytes([_DELIVERED]))
-    watcher = threading.Thread(target=watch, name="pallasim interrupts", daemon=True)
-    watcher.start()
-    signal.signal(signal.SIGINT, handler)
-    previous = signal.set_wakeup_fd(writer)
-    if previous != -1:
-        signal.set_wakeup_fd(previous)
-    try:
-        yield handler
-    finally:
-        if signal.getsignal(signal.SIGINT) is handler:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.set_wakeup_fd(previous)
-        os.write(writer, bytes([_CLOSING]))  # closing is not enough: a forked child may hold the pipe open
-        watcher.join()
-        os.close(writer)
-        os.close(reader)
-
-
-def _inside_launch(innermost: FrameType | None) -> bool:
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(innermost))
-    return any(module.startswith(_CALLED_BY_XLA) or module.endswith(".buffer_callback") for module in modules)
+def _in_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

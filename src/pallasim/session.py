@@ -1,39 +1,52 @@
 """A simulation from start to end: `simulate` for users, and `observe`, on which the command and pytest build too."""
 
-import linecache
-import re
+import itertools
+import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import _GeneratorContextManager, contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from pallasim import errors
+from pallasim import decorating, errors, streams
 from pallasim.chips import Chip, Precision
 from pallasim.events import Launch, Snapshot
+from pallasim.exits import report_before_exits
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
-from pallasim.interrupts import on_interrupt
+from pallasim.forks import ForkLog
+from pallasim.interrupts import Interrupts
 from pallasim.report import terminal
 from pallasim.report.progress import ProgressBar
 from pallasim.report.reports import Report
-from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, Settings, split_names
+from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, Settings
 
 if TYPE_CHECKING:
+    from pallasim.frontend.devices.patches import SharedPatches
     from pallasim.launch.simulation import Simulation
 
-_IGNORE_COMMENT = re.compile(r"#\s*pallasim:\s*ignore\[([^\]]*)\]")
+_Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
+_run_numbers = itertools.count()
 
 
 class Run:
     """What a simulation has seen so far."""
 
-    def __init__(self, simulation: "Simulation") -> None:
+    def __init__(self, simulation: "Simulation", settings: Settings, files: Files, outer: "Run | None") -> None:
         self._simulation = simulation
+        self._settings = settings
+        self._files = files
+        self._outer = outer
+        self._number = next(_run_numbers)
+        self._process = os.getpid()
         self._nested_launches = 0
         self._raised = FindingSet()  # findings that reached the program as exceptions, or belong to nested runs
         self._ending = ""
         self._broken_off = False
+        self._is_block = False  # of the library, which the program itself has to leave
         self.quit_in_debugger = False
+        # Called if the process ends first. It says whether the run has failed.
+        self.report_early: Callable[[], bool] = self._print_findings
 
     @property
     def chip(self) -> Chip:
@@ -41,17 +54,12 @@ class Run:
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for finding in self._simulation.findings if not silenced(finding)]
+        return list(self._simulation.findings)
 
     @property
     def failures(self) -> list[Finding]:
         """The findings that fail the run: the errors, and with `strict` the warnings too."""
-        return list(filter(self._fails, self._simulation.findings))
-
-    def _fails(self, finding: Finding) -> bool:
-        options = self._simulation.options
-        serious = options.strict or finding.severity == "error"
-        return serious and finding.code not in options.ignore and not silenced(finding)
+        return list(filter(self._simulation.options.fails_on, self.findings))
 
     @property
     def launches(self) -> list[Launch]:
@@ -74,9 +82,22 @@ class Run:
     def records(self) -> bool:
         return bool(self._simulation.options.events)
 
-    def cancel(self) -> None:
-        """Asks a running launch to stop. Any thread may call this."""
-        self._simulation.cancel()
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the run, which reports for both."""
+        return self._process != os.getpid()
+
+    def settle(self, completed: bool = True) -> None:
+        """No more launches will come. Waits for one under way, and takes in what forked children have found."""
+        self._simulation.finish(completed)
+        self._collect_from_forks()
+
+    def _collect_from_forks(self) -> None:
+        if _fork_log.cache_info().currsize and not self.is_inherited:
+            # A pool of processes can outlive the run that it inherited, and work for this one.
+            others = {each._number for each in _runs if each is not self}
+            for entry in _fork_log().take(lambda number: number not in others):
+                self._simulation.record(entry.findings, entry.launches)
 
     def note_ending(self, error: BaseException) -> None:
         """For the report: the exception that ended the program."""
@@ -85,8 +106,13 @@ class Run:
             self._raised.extend(finding for finding in error.findings if finding.identity not in known)
         elif isinstance(error, KeyboardInterrupt):
             self._ending = "The run was interrupted."
-        elif not isinstance(error, SystemExit) or error.code:
+        elif not isinstance(error, SystemExit | GeneratorExit) or getattr(error, "code", None):
             self._ending = f"The program ended with {type(error).__name__}: {error}"
+
+    def _print_findings(self) -> bool:
+        with streams.reporting():
+            terminal.print_findings(self.findings)
+        return bool(self.failures)
 
     def _report(self) -> Report:
         findings = list(FindingSet([*self.findings, *self._raised]))
@@ -105,7 +131,51 @@ class Run:
             signal.raise_signal(signal.SIGINT)
 
 
-_open_runs: list[Run] = []
+class Simulate:
+    """What `simulate` returns: a context manager, and a decorator."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._blocks: list[AbstractContextManager[Run]] = []
+
+    def __enter__(self) -> Run:
+        if self._blocks:
+            raise UsageError("this simulation is open already: call pallasim.simulate again for another block")
+        block = self._block()
+        run = block.__enter__()
+        self._blocks.append(block)
+        return run
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self._blocks.pop().__exit__(kind, error, traceback)
+
+    def __call__(self, target: _Decorated) -> _Decorated:
+        if isinstance(target, type):
+            return cast(_Decorated, decorating.cover_class(target, self._call, self._is_open_here))
+        return cast(_Decorated, decorating.cover_function(target, self._call))
+
+    @contextmanager
+    def _block(self) -> Iterator[Run]:
+        run = _new_run(self._settings)
+        with _judged(run), _opened(run):
+            yield run
+        _warn_if_idle(run)
+
+    @contextmanager
+    def _call(self) -> Iterator[decorating.Call]:
+        run = _new_run(self._settings)
+        call = decorating.Call(partial(_opened, run), partial(_raise_failures, run, None))
+        with _judged(run):
+            yield call
+        if call.expects_launch:
+            _warn_if_idle(run)
+
+    def _is_open_here(self) -> bool:
+        return any(run._settings is self._settings for run in _enclosing_runs())
+
+
+_runs: list[Run] = []  # those that have begun and not ended
+_fork_log = cache(ForkLog)
 
 
 def simulate(
@@ -124,8 +194,8 @@ def simulate(
     nans: bool = False,
     tag_prints: bool = False,
     pdb: bool = False,
-) -> "_GeneratorContextManager[Run]":
-    """Runs the Pallas kernels of a `with` block, or of a decorated function, as `device` would.
+) -> Simulate:
+    """Runs the Pallas kernels of a `with` block, or of a decorated function or class, as `device` would.
 
     Args:
         device: the chip, such as "tpu-v6e" or "h100".
@@ -150,7 +220,7 @@ def simulate(
         UsageError: for an unknown device or a bad option.
     """
     record = "ipykernel" in sys.modules if record is None else record
-    return _simulate(
+    return Simulate(
         Settings(
             device,
             devices,
@@ -171,57 +241,27 @@ def simulate(
 
 
 @contextmanager
-def _simulate(settings: Settings) -> Iterator[Run]:
-    with observe(settings) as run:
-        try:
-            yield run
-        except GeneratorExit:
-            raise
-        except KeyboardInterrupt:
-            _break_off(run)
-            terminal.print_findings(run.findings)
-            raise
-        except BaseException as error:
-            # The fault is the likely cause of whatever else went wrong, such as an assertion on its garbage.
-            _conclude(run, error)
-            raise
-        _conclude(run, None)
-        if not run.launch_count and _open_runs == [run]:
-            terminal.print_problem(f"pallasim: {terminal.NOTHING_LAUNCHED}", "warning")
-
-
-def _break_off(run: Run) -> None:
-    """Stops the launches that XLA has yet to make too, and waits until the running one has said where it was."""
-    run._broken_off = True
-    run._simulation.observer.watchdog.hold(True)
-    run._simulation.finish(completed=False)
-
-
-def _conclude(run: Run, cause: BaseException | None) -> None:
-    run._simulation.finish(completed=cause is None)
-    if run.failures:
-        earlier = cause.findings if isinstance(cause, KernelError) else []
-        raise errors.kernel_error(list(FindingSet([*run.findings, *earlier]))) from cause
-    terminal.print_findings(run.findings)
-
-
-@contextmanager
 def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Iterator[Run]:
     """Simulates the launches of a block, and leaves it to the caller to act on the findings.
 
     `gathered_for` names files that the caller will write itself, from the launches of many runs.
     """
+    run = _new_run(settings, counts_in_outer, gathered_for)
+    with _begun(run), _opened(run):
+        yield run
+
+
+def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Run:
     files = Files.checked(settings.report, settings.trace)
     # The version check in `devices` has to come before anything else touches JAX's internals.
     from pallasim.frontend import devices
 
     chip = devices.find_chip(settings.device, settings.precision)
 
-    from pallasim.frontend.hooks import intercept
     from pallasim.launch.options import Options
     from pallasim.launch.simulation import Simulation
 
-    outer = _open_runs[-1] if _open_runs and counts_in_outer else None
+    outer = next(reversed(_enclosing_runs()), None) if counts_in_outer else None
     own_events = (gathered_for or files).events_to_keep(settings.record)
     options = Options(
         seed=int(settings.seed),
@@ -234,44 +274,147 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
         tag_prints=settings.tag_prints or bool(outer and outer._simulation.options.tag_prints),
     )
     simulation = Simulation(chip, options)
-    simulation.raise_refusal = errors.raise_refusal
-    run = Run(simulation)
+    simulation.raise_refusal, simulation.identify = errors.raise_refusal, errors.identified
+    simulation.around_call = _interrupts.deferred
+    run = Run(simulation, settings, files, outer)
     observer = simulation.observer
-    observer.watchdog.show = ProgressBar.on_terminal()
+    with streams.reporting():
+        observer.watchdog.show = ProgressBar.on_terminal()
     if settings.pdb or (outer and outer._simulation.observer.debug):
-        observer.stops_at, observer.debug = run._fails, (outer or run)._debug
-    _open_runs.append(run)
+        observer.stops_at, observer.debug = options.fails_on, (outer or run)._debug
+    return run
+
+
+def _enclosing_runs() -> list[Run]:
+    from pallasim.frontend.ownership import enclosing
+
+    return [run for owner in enclosing() for run in list(_runs) if run._simulation is owner]
+
+
+@contextmanager
+def _opened(run: Run) -> Iterator[None]:
+    """The launches of the block are the run's."""
+    from pallasim.frontend.hooks import intercept
+
+    with _interrupts.handled(), _exit_hooks(), intercept(run._simulation, run._settings.devices):
+        try:
+            yield
+        except KeyboardInterrupt:
+            _break_off(run)
+            raise
+
+
+@contextmanager
+def _begun(run: Run) -> Iterator[None]:
+    """The run lasts as long as the block, which may open it several times."""
+    _runs.append(run)
     try:
-        with on_interrupt(_hold_launches), devices.impersonate(chip, settings.devices), intercept(simulation):
-            try:
-                yield run
-            except KeyboardInterrupt:
-                _break_off(run)
-                raise
-            simulation.finish()
+        try:
+            yield
+        except BaseException:
+            run.settle(completed=False)
+            raise
+        run.settle()
     except BaseException as error:
         run.note_ending(error)
         raise
     finally:
-        _open_runs.remove(run)
-        if outer:
-            outer._nested_launches += run.launch_count
-            if outer.records:
-                outer._simulation.observer.ledger.extend(observer.ledger)
-                outer._raised.extend([*run.findings, *run._raised])
-        if files.report or files.trace:
-            run._report().write(files.report, files.trace)
+        _runs.remove(run)
+        _end(run)
+
+
+@contextmanager
+def _judged(run: Run) -> Iterator[None]:
+    """As `_begun`, and then raises or prints the findings."""
+    run._is_block = True
+    try:
+        with _begun(run):
+            yield
+    except KeyboardInterrupt:
+        run._print_findings()
+        raise
+    except BaseException as error:
+        # The fault is the likely cause of whatever else went wrong, such as an assertion on its garbage.
+        _raise_failures(run, error)
+        run._print_findings()
+        raise
+    _raise_failures(run, None)
+    run._print_findings()
+
+
+def _raise_failures(run: Run, cause: BaseException | None) -> None:
+    earlier = cause.findings if isinstance(cause, KernelError) else []
+    if run.failures and earlier != run.findings:
+        known = {finding.identity for finding in run.findings}
+        raise errors.kernel_error([*run.findings, *(each for each in earlier if each.identity not in known)]) from cause
+
+
+def _warn_if_idle(run: Run) -> None:
+    if not run.launch_count and not _enclosing_runs():
+        with streams.reporting():
+            terminal.print_problem(f"pallasim: {terminal.NOTHING_LAUNCHED}", "warning")
+
+
+def _break_off(run: Run) -> None:
+    """Stops the launches that XLA has yet to make too, and waits until the running one has said where it was."""
+    run._broken_off = True
+    run._simulation.observer.watchdog.hold(True)
+    run._simulation.finish(completed=False)
+
+
+def _end(run: Run) -> None:
+    """Passes the figures outwards and writes the files."""
+    if run.is_inherited:
+        return
+    if outer := run._outer:
+        outer._nested_launches += run.launch_count
+        if outer.records:
+            outer._simulation.observer.ledger.extend(run._simulation.observer.ledger)
+            outer._raised.extend([*run.findings, *run._raised])
+    if run._files.report or run._files.trace:
+        run._report().write(run._files.report, run._files.trace)
+
+
+def _end_with_process(how: str) -> bool:
+    """Ends and reports every run, the latest first, and says whether any has failed."""
+    failed = False
+    for run in [each for each in reversed(_runs) if not each.is_inherited]:
+        run._ending = f"The program ended with {how}."
+        if not run._simulation.is_launching:  # the program would not wait for another thread's launch either
+            run._simulation.finish(completed=not run._broken_off)
+        run._collect_from_forks()
+        _end(run)
+        failed |= run.report_early()
+    return failed
+
+
+def _end_on_signal(name: str) -> None:
+    for run in list(_runs):
+        _break_off(run)
+    _end_with_process(name)
 
 
 def _hold_launches(holds: bool) -> None:
-    for run in _open_runs:
+    for run in list(_runs):
         run._simulation.observer.watchdog.hold(holds or run._broken_off)
 
 
-def silenced(finding: Finding) -> bool:
-    """Whether a line of the finding carries `# pallasim: ignore[code]`."""
-    return any(
-        finding.code in split_names("ignore", _IGNORE_COMMENT.findall(linecache.getline(at.file, line)))
-        for at in finding.locations
-        for line in {at.line, at.end_line or at.line}
-    )
+@cache
+def _exit_hooks() -> "SharedPatches":
+    from pallasim.frontend.devices.patches import SharedPatches
+
+    def left_open() -> bool:
+        return any(run._is_block and run.findings for run in list(_runs))
+
+    return SharedPatches(lambda patches: report_before_exits(patches, _end_with_process, left_open))
+
+
+def _report_to_parent() -> None:
+    """In a forked child, whose copies of the runs start with no findings."""
+    for run in _runs:
+        run._simulation.findings = FindingSet()
+        run._simulation.on_record = partial(_fork_log().write, run._number)
+
+
+_interrupts = Interrupts(_hold_launches, _end_on_signal)
+os.register_at_fork(before=lambda: _runs and _fork_log(), after_in_child=_report_to_parent)

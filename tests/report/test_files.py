@@ -66,7 +66,7 @@ def start(tmp_path, request):
         process = subprocess.Popen(
             [sys.executable, "-m", *words],
             cwd=tmp_path,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parent)])},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), str(HERE.parent), *sys.path])},
             text=True,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pallasim.commands.run import BAD_USAGE, FAILED, INTERRUPTED
+from pallasim.commands.run import BAD_USAGE, INTERRUPTED
+from pallasim.exits import FAILED
 from pallasim.findings import UsageError
 
 if TYPE_CHECKING:

@@ -1,15 +1,19 @@
 """A user's script or module, run as `python` would run it."""
 
+import atexit
 import importlib.util
 import os
 import runpy
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import TracebackType
+from typing import Any
 
-from pallasim.commands.run import FAILED
-from pallasim.findings import UsageError
+from pallasim import streams
+from pallasim.exits import FAILED
+from pallasim.findings import KernelError, UsageError
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,6 @@ class Program:
             raise UsageError(f"cannot read the script {self.target}")
 
     def execute(self) -> None:
-        threads_before = set(threading.enumerate())
         try:
             if self.is_module:
                 runpy.run_module(self.target, run_name="__main__", alter_sys=True)
@@ -44,9 +47,24 @@ class Program:
             if own_frames(error) is None:  # runpy found nothing to run
                 raise UsageError(str(error)) from error
             raise
-        if any(not thread.daemon for thread in set(threading.enumerate()) - threads_before):
-            # What the interpreter does before it exits. A plain join would wait for ever on an idle thread pool.
-            threading._shutdown()  # type: ignore[attr-defined]
+
+
+def finish_program(on_uncaught: Callable[[KernelError], None]) -> None:
+    """What the interpreter does before it exits, so that kernels launched by threads and exit handlers are met."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if isinstance(unraisable.exc_value, KernelError):
+            on_uncaught(unraisable.exc_value)
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = hook
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]  # a plain join would wait for ever on an idle pool
+        atexit._run_exitfuncs()
+    finally:
+        sys.unraisablehook = report
 
 
 def exit_status(exit: SystemExit) -> int:
@@ -54,7 +72,8 @@ def exit_status(exit: SystemExit) -> int:
     if exit.code is None or isinstance(exit.code, int):
         # A shell sees only the low byte, so 256 would hide a finding as well as the program's own failure.
         return (exit.code % 256 or FAILED) if exit.code else 0
-    print(exit.code, file=sys.stderr)
+    with streams.reporting():
+        print(exit.code, file=sys.stderr)
     return FAILED
 
 

@@ -2,10 +2,13 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pallasim import streams
+from pallasim.exits import FAILED
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
 from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, Settings
 
@@ -13,7 +16,6 @@ if TYPE_CHECKING:
     from pallasim.commands.program import Program
     from pallasim.session import Run
 
-FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 
@@ -55,10 +57,13 @@ def run(
         settings = replace(settings, report=report, trace=trace, nans=nans, tag_prints=tag_prints, pdb=pdb)
         status = _simulate(Program(words[0], words[1:], module), settings)
     except UsageError as error:
-        terminal.print_problem(str(error))
+        with streams.reporting():
+            terminal.print_problem(str(error))
         status = BAD_USAGE
     except KeyboardInterrupt:
         status = INTERRUPTED
+    if status:
+        streams.drop_broken()
     raise typer.Exit(status)
 
 
@@ -70,49 +75,70 @@ def _simulate(program: "Program", settings: Settings) -> int:
 
     from pallasim.frontend.devices import dedicate_process
 
+    # The program may close or replace `sys.stderr`, and even the descriptor behind it.
+    conclude = partial(_conclude, settings, streams.copy_of_standard_error())
     simulation = None
     raised: list[Finding] = []
     try:
         with dedicate_process(), session.observe(settings) as simulation:
-            status, raised = _execute(program, simulation)
+            simulation.report_early = partial(conclude, simulation, raised)
+            status = _execute(program, simulation, raised)
     except KeyboardInterrupt:
         if simulation is None:
             raise
         status = FAILED if simulation.quit_in_debugger else INTERRUPTED
-        terminal.print_problem("interrupted", "warning")
-    sys.stdout.flush()
-    terminal.print_findings(simulation.findings)
-    findings = list(FindingSet([*simulation.findings, *raised]))
-    summary = terminal.summary(simulation.chip.name, simulation.launch_count, simulation.unwritten_outputs, findings)
-    typer.echo(summary, err=True)
-    for what, file in (("report", settings.report), ("trace", settings.trace)):
-        if file:
-            typer.echo(f"pallasim: wrote the {what} to {file}", err=True)
-    proved_nothing = settings.strict and not simulation.launch_count
-    return status or (FAILED if simulation.failures or proved_nothing else 0)
+        with streams.reporting():
+            terminal.print_problem("interrupted", "warning")
+    if simulation.is_inherited and not raised:
+        return status
+    failed = conclude(simulation, raised)
+    return status or FAILED * failed
 
 
-def _execute(program: "Program", simulation: "Run") -> tuple[int, list[Finding]]:
-    """The program's own exit status, and the findings of a KernelError that ended it."""
-    from pallasim import errors
-    from pallasim.commands.program import exit_status, own_frames
+def _conclude(settings: Settings, descriptor: int, simulation: "Run", raised: list[Finding]) -> bool:
+    """Prints the findings and the summary, and says whether the run has failed."""
     from pallasim.report import terminal
 
+    findings = list(FindingSet([*raised, *simulation.findings]))
+    with streams.reporting(descriptor):
+        terminal.print_findings(findings)
+        counts = simulation.launch_count, simulation.unwritten_outputs
+        print(terminal.summary(simulation.chip.name, *counts, findings), file=sys.stderr)
+        for what, file in (("report", settings.report), ("trace", settings.trace)):
+            if file:
+                print(f"pallasim: wrote the {what} to {file}", file=sys.stderr)
+    return bool(raised or simulation.failures or (settings.strict and not simulation.launch_count))
+
+
+def _execute(program: "Program", simulation: "Run", raised: list[Finding]) -> int:
+    """The program's own exit status. The findings of each KernelError that it does not catch go to `raised`."""
+    from pallasim import errors
+    from pallasim.commands.program import exit_status, finish_program, own_frames
+    from pallasim.report import terminal
+
+    def keep_findings(error: KernelError) -> None:
+        simulation.note_ending(error)
+        raised.extend(error.findings)
+
+    status = 0
     try:
-        try:
-            program.execute()
-        except BaseException as error:
-            simulation.note_ending(error)
-            raise
-    except SystemExit as exit:
-        return exit_status(exit), []
+        program.execute()
     except KernelError as error:
-        terminal.print_findings(error.findings)
-        return FAILED, error.findings
-    except UsageError:
-        raise
+        keep_findings(error)
+        status = FAILED
+    except UsageError as error:
+        simulation.note_ending(error)
+        with streams.reporting():
+            terminal.print_problem(str(error))
+        status = BAD_USAGE
+    except SystemExit as exit:
+        simulation.note_ending(exit)
+        status = exit_status(exit)
     except Exception as error:
+        simulation.note_ending(error)
         errors.add_known_fix(error)
-        sys.excepthook(type(error), error.with_traceback(own_frames(error)), error.__traceback__)
-        return FAILED, []
-    return 0, []
+        with streams.reporting():
+            sys.excepthook(type(error), error.with_traceback(own_frames(error)), error.__traceback__)
+        status = FAILED
+    finish_program(keep_findings)
+    return status

@@ -9,8 +9,8 @@ from concurrent.futures.process import BrokenProcessPool
 
 from pallasim import checking, errors
 from pallasim.commands.excuses import Excuses
-from pallasim.commands.program import Program, exit_status, own_frames
-from pallasim.commands.run import FAILED
+from pallasim.commands.program import Program, exit_status, finish_program, own_frames
+from pallasim.exits import FAILED
 from pallasim.findings import Location, UsageError
 from pallasim.report.verdicts import Remark, Visit
 from pallasim.settings import Settings
@@ -38,6 +38,7 @@ def _visit(program: Program, settings: Settings) -> Visit:
         excuses = Excuses(lambda: bool(survey.sightings))
         with excuses.granted():
             status, remarks = _execute(program, excuses)
+            finish_program(traceback.print_exception)
     remarks += [Remark("this assertion was passed over, since no kernel is run", site) for site in excuses.passed_over]
     if not survey.sightings and not status:
         remarks.append(Remark("the program traced no kernel, so nothing was checked"))

@@ -1,30 +1,101 @@
-"""Makes a computation that holds a launch finish before its call returns.
+"""Surrounds each call of an XLA program that holds a launch.
 
-Otherwise a launch whose result is never read could run after its simulation had ended, and its findings would be
-lost. JAX 0.12 runs every computation with a host callback this way by itself.
+The call returns only once the program has finished, or a launch whose result is never read could outlive its
+simulation. XLA runs launches on threads of its own and turns what they raise into text, so the call also tells them
+which simulation they belong to, and raises for them.
 """
 
-from typing import Any
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
 
-import jax
 from jax._src.interpreters import pxla
 
+from pallasim.chips import Chip
 from pallasim.frontend.devices.patches import Patches
 
 
-def make_launches_synchronous(patches: Patches) -> None:
-    if jax.__version_info__ < (0, 12):
-        patches.wrap(pxla.ExecuteReplicated, "__init__", _stay_off_the_fast_path)
-        patches.wrap(pxla.ExecuteReplicated, "_handle_token_bufs", _await_completion)
+class Launcher(Protocol):
+    around_call: Callable[[], AbstractContextManager[None]]
+
+    def launch(self, prepared: Any, devices: Mapping[int, Any]) -> bool:
+        """Whether Ctrl-C cut the launch short."""
+
+
+class Calls:
+    """The calls of one program that are under way. Those from different simulations take turns."""
+
+    def __init__(self, chip: Chip, find_launcher: Callable[[Chip], Launcher]) -> None:
+        self._chip = chip
+        self._find_launcher = find_launcher
+        self._launcher: Launcher | None = None
+        self._count = 0
+        self._error: BaseException | None = None
+        self._changed = threading.Condition()
+
+    @staticmethod
+    def of_module(module_context: Any, chip: Chip, find_launcher: Callable[[Chip], Launcher]) -> "Calls":
+        """JAX hands what a module keeps alive to its executable, which is how a call finds this again."""
+        if (calls := _calls_in(module_context.keepalives)) is None:
+            module_context.add_keepalive(calls := Calls(chip, find_launcher))
+        return calls
+
+    def launch(self, prepared: Any, devices: Mapping[int, Any]) -> None:
+        """A call is seen only while a simulation is open, and only if the program was compiled in one."""
+        try:
+            if (self._launcher or self._find_launcher(self._chip)).launch(prepared, devices):
+                self._error = KeyboardInterrupt()
+        except BaseException as error:
+            self._error = error
+            raise
+
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        launcher = self._find_launcher(self._chip)
+        with launcher.around_call():
+            with self._changed:
+                self._changed.wait_for(lambda: self._launcher in (None, launcher))
+                if not self._count:
+                    self._launcher, self._error = launcher, None
+                self._count += 1
+            try:
+                yield
+            finally:
+                with self._changed:
+                    error = self._error
+                    self._count -= 1
+                    if not self._count:
+                        self._launcher = self._error = None
+                        self._changed.notify_all()
+                if error:
+                    raise error from None
+
+
+def surround_calls(patches: Patches) -> None:
+    patches.wrap(pxla.ExecuteReplicated, "__init__", _stay_off_the_fast_path)
+    patches.wrap(pxla.ExecuteReplicated, "__call__", _call)
+    patches.wrap(pxla.ExecuteReplicated, "_handle_token_bufs", _await_completion)
+
+
+def _calls_in(keepalives: Any) -> Calls | None:
+    return next((each for each in keepalives or () if isinstance(each, Calls)), None)
 
 
 def _stay_off_the_fast_path(initialize: Any, executable: Any, *arguments: Any, **keywords: Any) -> None:
-    """JAX's dispatch in C++ keeps no token to wait for."""
+    """JAX's dispatch in C++ cannot be surrounded."""
     initialize(executable, *arguments, **keywords)
-    executable.has_unordered_effects |= executable.has_host_callbacks
+    executable.has_unordered_effects |= bool(_calls_in(executable.keepalive))
+
+
+def _call(call: Any, executable: Any, *arguments: Any) -> Any:
+    if (calls := _calls_in(executable.keepalive)) is None:
+        return call(executable, *arguments)
+    with calls.calling():
+        return call(executable, *arguments)
 
 
 def _await_completion(handle: Any, executable: Any, buffers: Any, token: Any) -> None:
-    if executable.has_host_callbacks:
+    if _calls_in(executable.keepalive):
         token.block_until_ready()
     handle(executable, buffers, token)

@@ -30,7 +30,7 @@ class Gathering:
         self._run = run
         self._next_ticket = itertools.count().__next__
         self._deposits: dict[int, tuple[Arrays, Arrays]] = {}
-        self._results: dict[int, Arrays | Exception] = {}
+        self._results: dict[int, Arrays | BaseException] = {}
         self._lock = threading.Lock()
 
     def deposit(self, inputs: Arrays, outputs: Arrays) -> int:
@@ -43,7 +43,7 @@ class Gathering:
             if own in self._deposits:
                 self._simulate(tickets.tolist())
         result = self._results.pop(own)
-        if isinstance(result, Exception):
+        if isinstance(result, BaseException):
             raise result
         return result
 
@@ -51,7 +51,7 @@ class Gathering:
         devices = dict(enumerate(map(self._deposits.pop, tickets)))
         try:
             self._run(devices)
-        except Exception as error:  # every device must fail, or the others would wait for it in the next collective
+        except BaseException as error:  # every device must fail, or the others would wait in the next collective
             self._results.update(dict.fromkeys(tickets, error))
         else:
             self._results.update(zip(tickets, (outputs for _, outputs in devices.values()), strict=True))
@@ -82,7 +82,7 @@ class RollCall:
             try:
                 self._run(devices)
                 done.set_result(None)
-            except Exception as error:
+            except BaseException as error:
                 done.set_exception(error)
         done.result()
 

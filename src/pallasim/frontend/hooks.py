@@ -1,10 +1,10 @@
 """Lowers Pallas launches on the CPU to calls of the simulator."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 from jax._src import sharding_impls
@@ -13,15 +13,17 @@ from jax._src.pallas.mpmd import mpmd_map_p
 from jax._src.pallas.pallas_call import pallas_call_p
 
 from pallasim.chips import Chip
-from pallasim.findings import Finding, UsageError
-from pallasim.frontend import fallback, legality
+from pallasim.findings import Finding, KernelError, UsageError
+from pallasim.frontend import fallback, legality, ownership
 from pallasim.frontend.backward_lines import keep_backward_lines
 from pallasim.frontend.callback import lower_to_callback
-from pallasim.frontend.devices.patches import Patches
-from pallasim.frontend.dispatch import make_launches_synchronous
+from pallasim.frontend.devices import current_chip, impersonate
+from pallasim.frontend.devices.patches import Patches, SharedPatches
+from pallasim.frontend.dispatch import Calls, Launcher, surround_calls
 from pallasim.frontend.launches import Launch, target_module, translate
 from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
 from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
+from pallasim.frontend.refusals import every_refusal
 from pallasim.frontend.source_lines import launch_site
 from pallasim.ir import DeviceMesh, Kernel
 
@@ -29,16 +31,16 @@ _PRIMITIVES = (pallas_call_p, mpmd_map_p)
 _REAL_LOWERINGS = {"tpu": "mosaic", "gpu": "mosaic_gpu"}
 
 
-class Simulator(Protocol):
+class Simulator(Launcher, Protocol):
     chip: Chip
 
-    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
-        """JAX's lowering refused the kernel, or its tracing refused a collective."""
+    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> list[Finding]:
+        """JAX's lowering refused the kernel, or its tracing refused a collective. Raises unless the user ignores it."""
 
-    def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Any:
-        """Checks and compiles a kernel, or raises what its compiler would."""
+    def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception], ignored: list[Finding]) -> Any:
+        """Checks and compiles a kernel, or raises what its compiler would. `ignored` is what `refuse` returned."""
 
-    def launch(self, prepared: Any, devices: Mapping[int, Any]) -> None: ...
+    def record(self, findings: Iterable[Finding]) -> None: ...
 
 
 @runtime_checkable
@@ -58,45 +60,73 @@ def _compiler_error(text: str) -> Exception:
     return (jax.errors.JaxRuntimeError if text.startswith("RESOURCE_EXHAUSTED") else _CompilerError)(text)
 
 
-_active: list[Any] = []
-
-
 @contextmanager
-def intercept(simulator: Simulator | Surveyor) -> Iterator[None]:
-    # Imported here, so that the first launch does not take the blame for them.
-    importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
-    target_module(simulator.chip)
-    with Patches() as patches:
-        if not _active:
-            make_launches_synchronous(patches)
-            keep_backward_lines(patches)
-            treat_pinned_buffers_as_arrays(patches)
-            explain_refused_collectives(patches, lambda finding, error: _active[-1].refuse(None, finding, error))
-            for primitive in _PRIMITIVES:
-                patches.lower_on_cpu(primitive, partial(_lower, primitive))
-        _active.append(simulator)
-        patches.callback(_active.remove, simulator)
-        yield
+def intercept(simulator: Simulator | Surveyor, devices: int | None) -> Iterator[None]:
+    """Shows the chip to the program, and hands its launches to `simulator`."""
+    with ownership.owning(simulator, devices), impersonate(simulator.chip, devices):
+        # Imported here, so that the first launch does not take the blame for them.
+        importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
+        target_module(simulator.chip)
+        with _hooks:
+            yield
+
+
+def _install(patches: Patches) -> None:
+    surround_calls(patches)
+    ownership.follow_workers(patches, _record_uncaught)
+    keep_backward_lines(patches)
+    treat_pinned_buffers_as_arrays(patches)
+    explain_refused_collectives(patches, _refuse_collective)
+    for primitive in _PRIMITIVES:
+        patches.lower_on_cpu(primitive, partial(_lower, primitive))
+
+
+_hooks = SharedPatches(_install)
+
+
+def _simulators() -> list[Any]:
+    """Those that may take a launch of the calling code, the first claim first."""
+    return [each for each in reversed(ownership.owners()) if not isinstance(each, Surveyor)]
+
+
+def _record_uncaught(error: KernelError) -> None:
+    """The error may be that of the thread's own block, which is no concern of an unrelated one."""
+    simulators: list[Any] = [each for each in ownership.enclosing() if not isinstance(each, Surveyor)]
+    if simulators:
+        simulators[-1].record(error.findings)
+
+
+def _refuse_collective(finding: Finding, error: Exception) -> None:
+    if simulators := _simulators():
+        simulators[0].refuse(None, finding, error)
 
 
 def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[Any]:
-    simulator = _active[-1]
+    owners: list[Any] = ownership.owners()
+    simulator = owners[-1]
+    if (shown := current_chip()) and shown != simulator.chip:
+        raise ownership.overlap_error(simulator.chip, shown)
     launch = _describe(primitive, ctx, params, simulator.chip)
-    if surveyor := next((each for each in reversed(_active) if isinstance(each, Surveyor)), None):
+    if surveyor := next((each for each in reversed(owners) if isinstance(each, Surveyor)), None):
         return surveyor.survey(launch, primitive, ctx, operands)
+    ignored = []
     is_triton = simulator.chip.platform == "gpu" and target_module(simulator.chip).is_triton(launch)
     if not is_triton and (error := legality.refusal(launch, primitive, ctx, operands)):
-        simulator.refuse(translate(launch), legality.refusal_finding(launch, error), error)
+        ignored = simulator.refuse(translate(launch), legality.refusal_finding(launch, error), error)
+        # JAX stops at the first, so one that is ignored would hide the rest.
+        for refusal in every_refusal(launch, primitive, ctx, operands):
+            ignored += simulator.refuse(translate(launch), refusal.finding, refusal.error)
     kernel = translate(launch)
     kernel.replicated = replicated_axes(ctx.avals_out, kernel.mesh)
     kernel.program_key = ctx.module_context.channel_iterator
-    prepared = simulator.prepare(kernel, _compiler_error)
+    prepared = simulator.prepare(kernel, _compiler_error, ignored)
     for op in kernel.walk():
         if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
             _ = function.compiled
     if ctx.tokens_in:
         ctx.set_tokens_out(ctx.tokens_in)
-    return lower_to_callback(ctx, operands, kernel, partial(_run, prepared, simulator.chip), launch.hlo_metadata)
+    calls = Calls.of_module(ctx.module_context, simulator.chip, _simulator_of)
+    return lower_to_callback(ctx, operands, kernel, partial(calls.launch, prepared), launch.hlo_metadata)
 
 
 def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> Launch:
@@ -108,8 +138,17 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
     return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 
-def _run(prepared: Any, chip: Chip, devices: Mapping[int, Any]) -> None:
-    simulator = next((each for each in reversed(_active) if each.chip == chip), None)
-    if simulator is None:
-        raise UsageError(f"this function was compiled under pallasim.simulate({chip.name!r}) and can only run there")
-    simulator.launch(prepared, devices)
+def _simulator_of(chip: Chip) -> Simulator:
+    """The one that takes the launches of a function that was compiled for `chip`."""
+    simulators = _simulators()
+    if simulator := next((each for each in simulators if each.chip == chip), None):
+        return simulator
+    if simulators and current_chip() == chip:
+        raise ownership.overlap_error(simulators[0].chip, chip)
+    here = f"under {_spelled(simulators[0].chip)}" if simulators else "outside any simulation"
+    raise UsageError(f"this function was compiled under {_spelled(chip)} and can only run there, not {here}")
+
+
+def _spelled(chip: Chip) -> str:
+    precision = "" if chip.precision == "chip" else f", precision={chip.precision!r}"
+    return f"pallasim.simulate({chip.name!r}{precision})"

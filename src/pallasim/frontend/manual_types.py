@@ -1,7 +1,7 @@
 """What `shard_map`'s types say of how a value differs between devices."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from jax._src import config
 from jax._src.lax import parallel
@@ -22,7 +22,7 @@ def replicated_axes(outputs: Sequence[Any], mesh: DeviceMesh) -> dict[int, tuple
     return {position: each for position, each in enumerate(axes) if each}
 
 
-def explain_refused_collectives(patches: Patches, refuse: Callable[[Finding, Exception], NoReturn]) -> None:
+def explain_refused_collectives(patches: Patches, refuse: Callable[[Finding, Exception], None]) -> None:
     """JAX refuses a collective over an axis along which its argument is reduced or unreduced, while it traces."""
 
     def check(original: Callable[..., None], arguments: Sequence[Any], axes: Any, *rest: Any, **options: Any) -> None:

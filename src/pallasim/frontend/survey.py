@@ -65,9 +65,8 @@ class Survey:
         self._looking = False  # JAX's lowerings trace launches of their own
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """The chip must be impersonated already."""
-        with intercept(self), Patches() as patches:
+    def watching(self, devices: int | None) -> Iterator[None]:
+        with intercept(self, devices), Patches() as patches:
             patches.callback(_cache_key.set_global, _cache_key.value)
             _cache_key.set_global(_shared_key)
             tracing_errors.survive(patches, self._untraceable)

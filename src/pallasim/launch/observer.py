@@ -134,7 +134,7 @@ class Observer:
         if self._options.nans:
             findings = nans.judged(findings, outputs_of(launch.devices))
         if launch.runs:
-            self._book(launch, [each for each in findings if each.code not in self._options.ignore])
+            self._book(launch, list(filter(self._options.keeps, findings)))
         if self.debug and (finding := next(filter(self.stops_at, findings), None)):
             debug, self.debug = self.debug, None
             debug(_snapshot(launch, finding))

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from pallasim.findings import Finding
+from pallasim.launch.ignoring import is_ignored
+
 
 @dataclass(frozen=True)
 class Options:
@@ -13,3 +16,9 @@ class Options:
     events: int = 0  # how many of a launch's first events to keep; with 0, nothing is recorded
     nans: bool = False
     tag_prints: bool = False
+
+    def keeps(self, finding: Finding) -> bool:
+        return not is_ignored(finding, self.ignore)
+
+    def fails_on(self, finding: Finding) -> bool:
+        return (self.strict or finding.severity == "error") and self.keeps(finding)

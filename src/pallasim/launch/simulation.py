@@ -4,7 +4,7 @@ import gc
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -15,6 +15,7 @@ from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet, KernelError
 from pallasim.ir import Kernel
 from pallasim.launch.executable import Executable
+from pallasim.launch.ignoring import unsilenced
 from pallasim.launch.observer import Observer
 from pallasim.launch.options import Options
 from pallasim.launch.parallel_axes import run_checked
@@ -52,58 +53,76 @@ class Simulation:
         self.launch_count = 0
         self.unwritten_outputs = 0
         self.raise_refusal: Callable[[list[Finding], Exception], NoReturn] = _raise_plainly
+        self.identify: Callable[[Finding, Exception], Finding] = lambda finding, _: finding  # gives a refusal its code
+        self.around_call: Callable[[], AbstractContextManager[None]] = nullcontext
+        self.on_record: Callable[[list[Finding], int], None] = lambda findings, launches: None
         self._leftovers: dict[Any, Leftover] = {}
         self.observer = Observer(chip, options)
         self._watchdog = self.observer.watchdog
         self._lock = threading.Lock()  # XLA calls from a thread for each device
         target_named(chip.platform)
 
-    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> NoReturn:
+    def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> list[Finding]:
         """Where rules mirror JAX's refusal, they give every offending line instead of its first."""
         found = check_kernel(kernel, self.chip, refused=True) if kernel else []
-        if kernel:
-            self.observer.refuse(kernel)
         mirrored = [each for each in found if each.severity == "error"]
         lines = {(at.file, at.line) for each in mirrored for at in each.locations[:1]}
         covered = (finding.locations[0].file, finding.locations[0].line) in lines
-        self.raise_refusal(mirrored if covered else [finding, *mirrored], error)
+        findings = unsilenced(mirrored if covered else [self.identify(finding, error), *mirrored], kernel)
+        if errors := self._errors(findings):
+            if kernel:
+                self.observer.refuse(kernel)
+            self.raise_refusal(errors, error)
+        return findings
 
-    def prepare(self, kernel: Kernel, compiler_error: Callable[[str], Exception]) -> Executable:
-        executable = Executable(kernel, self.chip, check_kernel(kernel, self.chip))
+    def prepare(
+        self, kernel: Kernel, compiler_error: Callable[[str], Exception], ignored: Sequence[Finding] = ()
+    ) -> Executable:
+        """The executable keeps the findings that are ignored here, since another simulation may launch it."""
+        findings = {each.identity: each for each in (*ignored, *check_kernel(kernel, self.chip))}
+        executable = Executable(kernel, self.chip, unsilenced(findings.values(), kernel))
         if errors := self._errors(executable.findings):
             self.observer.refuse(kernel)
             status = "RESOURCE_EXHAUSTED" if errors[0].kind == "out-of-memory" else "INVALID_ARGUMENT"
-            self.raise_refusal(errors, compiler_error(f"{status}: {errors[0].message}"))
+            warnings = [each for each in executable.findings if each.severity != "error" and self.options.keeps(each)]
+            self.raise_refusal([*errors, *warnings], compiler_error(f"{status}: {errors[0].message}"))
         return executable
 
     def _errors(self, findings: list[Finding]) -> list[Finding]:
-        return [each for each in findings if each.severity == "error" and each.code not in self.options.ignore]
+        return [each for each in findings if each.severity == "error" and self.options.keeps(each)]
+
+    @property
+    def is_launching(self) -> bool:
+        return self._lock.locked()
 
     def finish(self, completed: bool = True) -> None:
         """No more launches will come, so whatever they left in semaphores is a fault, unless the program broke off."""
         with self._lock:
             leftovers, self._leftovers = self._leftovers, {}
-            self._record(each.finding for each in leftovers.values() if each.finding and completed)
+            self.record(each.finding for each in leftovers.values() if each.finding and completed)
 
-    def _record(self, findings: Iterable[Finding]) -> None:
-        self.findings.extend(finding for finding in findings if finding.code not in self.options.ignore)
-
-    def cancel(self) -> None:
-        self._watchdog.stop("was interrupted")
+    def record(self, findings: Iterable[Finding], launches: int = 0) -> None:
+        kept = list(filter(self.options.keeps, findings))
+        self.findings.extend(kept)
+        self.launch_count += launches
+        self.on_record(kept, launches)
 
     def launch(
         self, executable: Executable, arrays: Mapping[int, tuple[Sequence[np.ndarray], Sequence[np.ndarray]]]
-    ) -> None:
+    ) -> bool:
+        """Whether Ctrl-C cut the launch short."""
         devices = {number: Operands(*each) for number, each in arrays.items()}
         with self._lock:
             executable = self.observer.begin(executable, devices)
-            outcome = Outcome(finished=False) if self._errors(executable.findings) else self._run(executable, devices)
+            refused = bool(self._errors(executable.findings))
+            outcome = Outcome(finished=False) if refused else self._run(executable, devices)
             findings = [*executable.findings, *outcome.findings]
             if outcome.left_unwritten and outcome.finished:
                 self.unwritten_outputs += 1
                 findings += [_unwritten_output(executable.kernel)] * self.options.strict
-            self.launch_count += 0 in devices or len(devices) > 1  # devices that call alone count once
-            self._record(self.observer.end(findings))
+            findings = self.observer.end(unsilenced(findings, executable.kernel))
+            self.record(findings, int(0 in devices or len(devices) > 1))  # devices that call alone count once
+            return not refused and self._watchdog.interrupted
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
         runner = Runner(executable, devices, self.observer.watch, self._leftovers)

@@ -36,10 +36,15 @@ class Watchdog:
         if holds:
             self.stop(_INTERRUPTED)
 
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C stopped the latest launch."""
+        return self._reason == _INTERRUPTED
+
     def admits_launch(self) -> bool:
         """False if the next one will be stopped at once, for a reason that an earlier one has reported."""
         if self._held_since and time.monotonic() > self._held_since + _PATIENCE:
-            raise InterruptedError("pallasim was interrupted")  # only an error gets XLA out of a loop of launches
+            raise KeyboardInterrupt  # only an error gets XLA out of a loop of launches
         return not (self._reported and (self._held_since or self.share[0]))
 
     def start(self, limit: float | None) -> None:

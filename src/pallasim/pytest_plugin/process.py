@@ -21,7 +21,7 @@ class Process(ExitStack):
         self.chips: list[str] = []
         self.files = Files(None, None)
         self.interrupted: Run | None = None  # pytest makes no report of the phase that Ctrl-C ends
-        self._collecting: list[Run] = []  # these see what is launched while modules are imported
+        self.outside_tests: list[Run] = []  # these see what imports, hooks and stray threads launch
         self._common: dict[str, Any] = {}
 
     def start(self) -> None:
@@ -33,19 +33,15 @@ class Process(ExitStack):
 
                 self.chips = list(dict.fromkeys(map(chip_name, names)))
                 self.enter_context(dedicate_process())
-                self._collecting.append(self.enter_context(self.observe(self.chips[0])))
+                self.outside_tests.append(self.enter_context(self.observe(self.chips[0])))
         except UsageError as error:
             raise pytest.UsageError(f"pallasim: {error}") from error
 
     @contextmanager
     def collecting_on(self, chip: str) -> Iterator[None]:
         with self.observe(chip) as run:
-            self._collecting.append(run)
+            self.outside_tests.append(run)
             yield
-
-    def end_collection(self) -> "list[Run]":
-        runs, self._collecting = self._collecting, []
-        return runs
 
     def settings(self, device: str, **overrides: Any) -> Settings:
         return Settings(device, **(self._common | overrides))

@@ -2,7 +2,6 @@
 
 import pickle
 from collections import Counter, defaultdict
-from collections.abc import Generator
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 Record = dict[str, Any]  # only what xdist can send between processes
 _TESTS_NAMED = 3
-_OUTSIDE_TESTS = "collection"
+_OUTSIDE_TESTS = "collection or between tests"
 
 
 def record(run: "Run", findings: list[Finding]) -> Record:
@@ -46,25 +45,22 @@ class Summary:
             if not hasattr(self._process.config, "workerinput"):
                 found["figures"] = None  # pytest keeps every report
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_collection(self, session: pytest.Session) -> Generator[None, Any, Any]:
-        try:
-            return (yield)
-        finally:
-            self._outside = [
-                record(run, run.findings) | {"failed": bool(run.failures)} for run in self._process.end_collection()
-            ]
-            getattr(session.config, "workeroutput", {})["pallasim"] = self._outside
-
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        """Every xdist worker collects the same modules, so one worker's account of that will do."""
-        self._outside = getattr(node, "workeroutput", {}).get("pallasim", self._outside)
+        """Every xdist worker collects the same modules, so one account will do unless another has more to tell."""
+        for found in getattr(node, "workeroutput", {}).get("pallasim", ()):
+            if not any(_faults(found) <= _faults(each) for each in self._outside if each["device"] == found["device"]):
+                self._outside.append(found)
 
+    @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        for each in self._process.outside_tests:
+            each.settle()
+            self._outside.append(record(each, each.findings) | {"failed": bool(each.failures)})
+        getattr(session.config, "workeroutput", {})["pallasim"] = self._outside
         for found in self._outside:
             self._add(found, _OUTSIDE_TESTS)
-            if found["failed"] and session.exitstatus == pytest.ExitCode.OK:
+            if found["failed"] and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if run := self._process.interrupted:
             self._add(record(run, run.findings), "the test that was interrupted")
@@ -113,6 +109,10 @@ class Summary:
         self._findings[device].extend(findings)
         for finding in findings:
             self._tests[finding.identity][test] = None
+
+
+def _faults(found: Record) -> set[object]:
+    return {_finding(fields).identity for fields in found["findings"]}
 
 
 def _finding(fields: dict[str, Any]) -> Finding:

@@ -49,11 +49,13 @@ def impersonate(chip: Chip, devices: int | None = None) -> Iterator[None]:
 
 
 def _play_latest() -> None:
+    key = (_roles[-1].chip.name, _roles[-1].chip.precision, _roles[-1].devices) if _roles else None
+    if key == _cache_key.get_global():
+        return  # another thread may be tracing, and must not see the CPU even for a moment
     _patches.close()
-    _cache_key.set_global(None)
+    _cache_key.set_global(key)
     if _roles:
         chip, devices = _roles[-1].chip, _roles[-1].devices
-        _cache_key.set_global((chip.name, chip.precision, devices))
         backend.install(_patches, chip, devices)
         attributes.install(_patches, chip)
         topology.install(_patches, chip)

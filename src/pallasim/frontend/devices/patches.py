@@ -1,6 +1,7 @@
 """Replacements of attributes in JAX that can be undone."""
 
 import functools
+import threading
 from collections.abc import Callable, MutableMapping
 from contextlib import ExitStack
 from typing import Any
@@ -36,3 +37,27 @@ class Patches(ExitStack):
         """For a primitive that has no rule of its own for the CPU."""
         mlir.register_lowering(primitive, rule, platform="cpu")
         self.callback(mlir._platform_specific_lowerings["cpu"].pop, primitive)
+
+
+class SharedPatches:
+    """Holds from the first use until the last has ended, in whatever order and threads they end."""
+
+    def __init__(self, install: Callable[[Patches], None]) -> None:
+        self._install = install
+        self._patches = Patches()
+        self._users = 0
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                with Patches() as patches:
+                    self._install(patches)
+                    self._patches = patches.pop_all()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._patches.close()

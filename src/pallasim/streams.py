@@ -1,0 +1,37 @@
+"""Writing to standard error after the program has closed or replaced its streams."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+
+_STANDARD_ERROR = 2
+
+
+def copy_of_standard_error() -> int:
+    return os.dup(_STANDARD_ERROR) if sys.__stderr__ else os.open(os.devnull, os.O_WRONLY)
+
+
+def drop_broken() -> None:
+    """Python would try to flush them once more as it exits, and then replace the exit status by its own."""
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except (AttributeError, OSError, ValueError):
+            setattr(sys, name, None)
+
+
+@contextmanager
+def reporting(descriptor: int | None = None) -> Iterator[None]:
+    """Points `sys.stderr` at `descriptor`, or at the process's own if it is closed. What nobody reads is dropped."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+    if descriptor is None and (sys.stderr is None or getattr(sys.stderr, "closed", False)):
+        descriptor = _STANDARD_ERROR
+    # Rich answers a broken pipe with SystemExit.
+    with suppress(OSError, SystemExit), ExitStack() as stack:
+        if descriptor is not None:
+            file = stack.enter_context(open(descriptor, "w", errors="backslashreplace", closefd=False))
+            stack.enter_context(redirect_stderr(file))
+        yield
