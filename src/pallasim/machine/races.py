@@ -51,7 +51,7 @@ def race(earlier: Access, later: Access) -> Finding:
     notes = [later.thread.machine.where(access.thread, access.step) for access in (main, other)]
     if other.time == IN_FLIGHT and (doubt := getattr(other.note, "doubt", lambda: None)()):
         notes.append(doubt)
-    return Finding(
+    finding = Finding(
         kind="data-race",
         code=code,
         message=message,
@@ -59,3 +59,4 @@ def race(earlier: Access, later: Access) -> Finding:
         notes=tuple(dict.fromkeys(notes)),
         help=help,
     )
+    return earlier.qualify(finding, later.thread.clock)

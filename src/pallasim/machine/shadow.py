@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pallasim.findings import Location
+from pallasim.findings import Finding, Location
 from pallasim.machine.clocks import Clock
 from pallasim.machine.views import View
 
@@ -60,6 +60,10 @@ class Access:
 
     def precedes(self, clock: Clock) -> bool:
         return clock.get(self.slot, 0) >= self.time or (self.implied_by is not None and self.implied_by.precedes(clock))
+
+    def qualify(self, fault: Finding, clock: Clock) -> Finding:
+        """A subclass may know more about why it is not over for a thread with this clock."""
+        return fault
 
 
 class _History:
