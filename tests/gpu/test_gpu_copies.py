@@ -230,10 +230,12 @@ def test_gathered_rows_beyond_the_array_are_zero():
 
 
 @pytest.mark.skipif(not hasattr(plgpu, "im2col_ref"), reason="this version of JAX lacks it")
-def test_patches_of_an_image():
+@pytest.mark.parametrize("steps", [1, 2])
+def test_patches_of_an_image(steps):
     def kernel(images, out, tile, loaded):
         patches = plgpu.im2col_ref(images, window_shape=(3, 3), padding=((1, 1), (1, 1)))
-        fetch(patches.at[pl.ds(16, 32), 0, 2, :], tile, loaded)
+        window = patches.at[pl.ds(16, 32), 0, 2, :] if steps == 1 else patches.at[8:, 0, 1:].at[pl.ds(8, 32), 1]
+        fetch(window, tile, loaded)
         send(tile, out)
 
     images = normal(2, 5, 6, 32)

@@ -151,6 +151,17 @@ def test_predicates():
     simulate(call, X).is_clean(X)
 
 
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="this version of JAX lacks it")
+def test_a_skipped_copy_arrives_in_jax_0_11_only():
+    def kernel(x, out, tile, loaded):
+        plgpu.copy_gmem_to_smem(x, tile, loaded, predicate=lax.axis_index("block") == 1)
+        plgpu.barrier_wait(loaded)  # !
+        out[...] = x[...]
+
+    outcome = simulate(launch(kernel, like(128), smem(128), plgpu.Barrier(), **grid(1)), X)
+    outcome.is_clean_unless(jax.__version_info__ >= (0, 12), "deadlock", X)
+
+
 @since_0_12
 def test_a_multiplication_in_registers():
     def kernel(a, b, out):

@@ -36,6 +36,54 @@ def test_an_operand_is_refilled_while_wgmma_reads_it(bug):
 
 
 @both
+@pytest.mark.parametrize("refiller", [0, 1], ids=["same thread", "another thread"])
+def test_a_wgmma_does_not_wait_for_the_one_before(refiller, bug):
+    def kernel(a, b, out, left, right, loaded, next_left, refilled, released):
+        def refill():
+            plgpu.barrier_wait(released)
+            fetch(a, left, refilled)
+
+        @only(0)
+        def _():
+            def multiply(accumulator):
+                fetch(a, left, loaded)
+                fetch(a, next_left, loaded)
+                fetch(b, right, loaded)
+                plgpu.wgmma(accumulator, left, right)  # !
+                plgpu.wgmma(accumulator, next_left, right)
+                if not bug:
+                    plgpu.wgmma_wait(1)
+                plgpu.barrier_arrive(released)
+                if not refiller:
+                    refill()
+                return accumulator[...]
+
+            out[...] = pl.run_scoped(multiply, plgpu.ACC((128, 128)))
+
+        if refiller:
+            only(1)(refill)
+
+    call = launch(kernel, like(128, 128), *OPERANDS, OPERANDS[0], plgpu.Barrier(), plgpu.Barrier(), **TWO_THREADS)
+    simulate(call, A, B).is_clean_unless(bug, "missing-wgmma-wait", 2 * PRODUCT, "warning", 1e-4)
+
+
+@both
+def test_a_wgmma_does_not_finish_another_accumulator(bug):
+    def kernel(a, b, out, left, right, loaded):
+        def multiply(first, second):
+            plgpu.wgmma(first, left, right)  # !
+            plgpu.wgmma(second, left, right)
+            return plgpu.wgmma_accumulator_load(first, wait_n=None if bug else 1) + second[...]  # !
+
+        fetch(a, left, loaded)
+        fetch(b, right, loaded)
+        out[...] = pl.run_scoped(multiply, *[plgpu.ACC((128, 128))] * 2)
+
+    outcome = simulate(launch(kernel, like(128, 128), *OPERANDS), A, B)
+    outcome.is_clean_unless(bug, "missing-wgmma-wait", 2 * PRODUCT, "warning", 1e-4)
+
+
+@both
 def test_wgmma_needs_the_fence_after_a_store(bug):
     def kernel(a, b, out, left, right, loaded):
         fetch(b, right, loaded)

@@ -142,8 +142,6 @@ def _leave_meeting(recorder: Recorder, thread: Any, operands: Any) -> None:
 
 def _after(op: Op) -> Hook | None:
     def enqueue(recorder: Recorder, thread: Any, operands: Any) -> None:
-        if op.name == "wgmma" and thread.trail.queued:  # it waits for the earlier ones
-            _drain(recorder, thread, operands)
         if op.attributes.get("paired") and thread.block.place[-1]:  # the first block of the pair acts for both
             thread.event.end = thread.event.start + 1
             return
@@ -167,10 +165,7 @@ def _take(thread: Any, known: Clock) -> list[Note]:
 def _drain(recorder: Recorder, thread: Any, operands: Any) -> None:
     for issuer in (thread, *thread.warps):
         if done := _take(issuer, thread.clock):
-            if thread.event.activity.kind == "wait":
-                recorder.end_wait(thread, done)
-            else:
-                recorder.prove_done(thread, done)
+            recorder.end_wait(thread, done)
 
 
 def _commit(recorder: Recorder, thread: Any, operands: Any) -> None:

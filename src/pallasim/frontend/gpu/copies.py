@@ -1,33 +1,47 @@
 """Asynchronous copies, atomics, and accesses to all GPUs at once."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import jax
 from jax._src.pallas.mosaic_gpu import pipeline
+from jax._src.state.indexing import Slice
 
-from pallasim.dtypes import FLOAT32, INT32, is_float
+from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.frontend.gpu.alignment import check_window
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
 from pallasim.frontend.primitives.refs import as_value, resolve
 from pallasim.frontend.source_lines import called_from
-from pallasim.frontend.translator import Unsupported
-from pallasim.ir import ArrayType, Value
+from pallasim.ir import PREDICATE, ArrayType, Value, constant
+
+# JAX 0.11 lowers a copy whose predicate is false to an arrival that announces no bytes.
+_SKIPPED_COPIES_ARRIVE = jax.__version_info__ < (0, 12)
+
+
+def _merged(tr: GpuTranslator, indexers: Sequence[Any]) -> list[Any]:
+    """A position for each dimension, where a slice is its start and its size."""
+    positions: list[Any] = [(constant(0), size) for size in indexers[0].shape]
+    for indexer in indexers:
+        sliced = [axis for axis, position in enumerate(positions) if isinstance(position, tuple)]
+        for axis, index in zip(sliced, indexer.indices, strict=True):
+            is_slice = isinstance(index, Slice)
+            start = tr.arithmetic("add", positions[axis][0], as_value(index.start if is_slice else index))
+            positions[axis] = (start, index.size) if is_slice else start
+    return positions
 
 
 def _patches(tr: GpuTranslator, images: Value, im2col: Any, *indexers: Any) -> Value:
     """An `im2col_ref` has a row for each position of a window over the images. Its padding lies outside them."""
-    if len(indexers) != 1:
-        raise Unsupported("an `im2col_ref` that is indexed in several steps", "index it with a single `.at[...]`")
-    rows, *offsets, channels = indexers[0].indices
-    counted = tr.value("iota", [], ArrayType((rows.size,), INT32))
-    window = tr.arithmetic("add", counted, as_value(rows.start))
+    (first_row, rows), *offsets, (first_channel, channels) = _merged(tr, indexers)
+    window = tr.arithmetic("add", tr.value("iota", [], ArrayType((rows,), INT32)), first_row)
     coordinates: list[Value] = []
     axes = zip(im2col.spatial_out_shape(images.type.shape), im2col.padding, offsets, strict=True)
     for size, (before, _), offset in reversed(list(axes)):
         corner = tr.arithmetic("sub", tr.arithmetic("rem", window, size), before)
-        coordinates.insert(0, tr.arithmetic("add", corner, as_value(offset)))
+        coordinates.insert(0, tr.arithmetic("add", corner, offset))
         window = tr.arithmetic("div", window, size)
-    return tr.index(images, [window, *coordinates, (as_value(channels.start), as_value(channels.size), 1)])
+    return tr.index(images, [window, *coordinates, (first_channel, as_value(channels), 1)])
 
 
 @translates("copy_gmem_to_smem")
@@ -37,7 +51,6 @@ def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     trees = [params[f"{each}_transforms_treedef"] for each in ("src", "dst", "barrier")]
     of_source, *others = unflatten(trees, operands[3:])
     patches = of_source and type(of_source[0]).__name__ == "Im2ColTransform"
-    source = _patches(tr, operands[0], *of_source) if patches else resolve(tr, operands[0], of_source)
     target, barrier = (resolve(tr, *each) for each in zip(operands[1:3], others, strict=True))
     outside = "zeros" if params["oob_mode"] is None else params["oob_mode"].name.lower()
     attributes: dict[str, Any] = {"outside": outside, "by_hand": not called_from(eqn.source_info.traceback, pipeline)}
@@ -45,10 +58,19 @@ def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
         leader = params["leader_tracked"]
         axes = tr.cluster_axes(params["collective_axes"])
         attributes |= {"axes": axes, "leader_tracked": leader is not None, "split": getattr(leader, "axis", None)}
-    with tr.when(predicate_of(eqn, operands)):
+    predicate = predicate_of(eqn, operands)
+    with tr.when(predicate):
+        source = _patches(tr, operands[0], *of_source) if patches else resolve(tr, operands[0], of_source)
         check_window(tr, source, tr.tilings.get(target, ()))
         name = "copy_in_together" if "axes" in attributes else "copy_in"
         tr.emit(name, [source, target, tr.barrier(barrier)], **attributes)
+    if predicate is not None and _SKIPPED_COPIES_ARRIVE:
+        arrives = tr.arithmetic("not", tr.convert(predicate, BOOL))
+        for axis in attributes["axes"] if attributes.get("leader_tracked") else ():
+            leads = tr.value("eq", [tr.axes[tr.cluster_names[axis]], constant(0)], PREDICATE)
+            arrives = tr.arithmetic("and", arrives, leads)
+        with tr.when(arrives):
+            tr.emit("barrier_arrive", [tr.barrier(barrier)])
 
 
 @translates("copy_smem_to_gmem")

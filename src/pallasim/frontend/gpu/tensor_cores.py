@@ -3,7 +3,6 @@
 from typing import Any
 
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates
-from pallasim.frontend.translator import Unsupported
 from pallasim.ir import Value
 from pallasim.products import Product, Unit, product_on
 
@@ -63,8 +62,6 @@ def _tcgen05_mma(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
 
 @translates("tcgen05_commit_arrive")
 def _commit(tr: GpuTranslator, eqn: Any, barrier: Value, *leaves: Value) -> None:
-    if eqn.params.get("commit_a_read_only"):
-        raise Unsupported("`commit_a_read_only`")
     tr.name_from_call(barrier)
     with tr.when(predicate_of(eqn, leaves)):
         [barrier] = tr.refs([barrier], [eqn.params["barrier_transforms_tree"]], leaves)

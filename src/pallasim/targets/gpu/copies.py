@@ -38,7 +38,7 @@ def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBa
 
 
 def _write_smem(thread: GpuThread, site: Location, target: View, value: Any, barrier: BlockBarrier, own: bool) -> None:
-    work = use_smem(thread, site, target, WRITE, barrier)
+    work = use_smem(Work(thread, site, target, WRITE, barrier))
     if own and thread.unfenced_reads:
         check_overwrite(thread, work)
     if target.guard is target.buffer and not target.buffer.missing:
@@ -106,7 +106,7 @@ def _share(shape: tuple[int, ...], rank: int, count: int) -> tuple[Any, ...]:
 
 
 def _copy_out(thread: GpuThread, site: Location, source: View, target: View, reduction: str | None) -> None:
-    thread.copy_reads.latest = use_smem(thread, site, source, READ, thread.copy_reads)
+    thread.copy_reads.latest = use_smem(Work(thread, site, source, READ, thread.copy_reads))
     window = target if target.array is not None else whole_window(target)
     if starts_before(window):
         thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)

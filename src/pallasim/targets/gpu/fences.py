@@ -12,9 +12,9 @@ from pallasim.findings import Finding, Location, Severity
 from pallasim.machine import access
 from pallasim.machine.races import describe
 from pallasim.machine.shadow import READ, WRITE, Access, Shadow
+from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
-from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.threads import GpuThread, Queue, Work
+from pallasim.targets.gpu.threads import GpuThread, Work
 
 
 def note_unfenced(thread: GpuThread, site: Location, view: View, kind: str, fence: int) -> None:
@@ -44,14 +44,14 @@ def _commit_smem(thread: GpuThread, site: Location) -> None:
     thread.unfenced_reads.clear()
 
 
-def use_smem(thread: GpuThread, site: Location, view: View, kind: str, queue: Queue | BlockBarrier) -> Work:
+def use_smem(work: Work) -> Work:
     """Starts an engine's access to SMEM."""
-    work = Work(thread, site, view, kind, queue)
+    thread, view = work.thread, work.view
     buffer: Any = view.buffer
     if not buffer.shadow.admit(work, thread.clock):
         access.check(work)
     if unfenced := buffer.unfenced:
-        for store in _ordered(unfenced.conflicts(view, kind, thread.clock), thread):
+        for store in _ordered(unfenced.conflicts(view, work.kind, thread.clock), thread):
             thread.machine.report(_missing_commit_smem(store, work), thread)
     return work
 
@@ -63,7 +63,7 @@ def check_overwrite(thread: GpuThread, work: Work) -> None:
             thread.machine.report(_missing_commit_smem(load, work), thread)
 
 
-def _ordered(accesses: list[Access], thread: GpuThread) -> list[Any]:
+def _ordered(accesses: list[Access], thread: Thread) -> list[Any]:
     """The others are races, and are reported as such."""
     return [each for each in accesses if thread.clock.get(each.thread.slot, 0) >= each.time]
 

@@ -104,7 +104,8 @@ def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Cloc
         if not pending.engine:
             thread.machine.report(_after_exit(pending, site), pending.thread)
         elif not isinstance(pending.note, Barrier):  # which reports for itself
-            thread.machine.report(_outlives(pending, site, severity), pending.thread)
+            fault = _outlives(pending, site, severity)
+            thread.machine.report(pending.qualify(fault, known) if severity == "error" else fault, pending.thread)
 
 
 def end_cluster(cluster: Cluster) -> None:
@@ -118,7 +119,7 @@ def end_cluster(cluster: Cluster) -> None:
         _check_ended(block.warpgroups[0], known, goes_on=False)
     # The shadow of GMEM keeps the threads alive, for their names. With no cycle left, all else is freed at once.
     for thread in cluster.threads:
-        thread.clock, thread.tensor_core_known, thread.unfenced_reads = {}, {}, {}
+        thread.clock, thread.tensor_core_known, thread.unfenced_reads, thread.accumulating = {}, {}, {}, {}
         for queue in thread.queues:
             queue.latest = None
         del thread.block, thread.warpgroup

@@ -29,7 +29,7 @@ def _blocks(thread: GpuThread, paired: bool) -> list[Block]:
 def _use(thread: GpuThread, site: Location, view: View, kind: str) -> None:
     queue, clock = thread.tensor_core, thread.clock
     if view.buffer.key.type.space == "smem":
-        queue.latest = use_smem(thread, site, view, kind, queue)
+        queue.latest = use_smem(Work(thread, site, view, kind, queue))
         return
     queue.latest = Work(thread, site, view, kind, queue)
     # The engine follows its own earlier work, which the thread itself has not waited for.

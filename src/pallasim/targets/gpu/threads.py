@@ -90,6 +90,8 @@ class GpuThread(Thread):
         self.step = block.cluster.position or None
         self.smem_committed, self.tmem_committed, self.tmem_loaded = new_slot(), new_slot(), new_slot()
         self.loads_ordered, self.stores_ordered = new_slot(), new_slot()
+        self.wgmmas_issued = new_slot()  # its epoch counts them, whether or not they are over
+        self.accumulating: dict[Buffer, Work] = {}  # the latest `wgmma` into each accumulator
         self.unfenced_reads: dict[Buffer, Shadow] = {}
         self.tensor_core_known: Clock = {}  # its clock after its latest wait that orders tensor cores
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split

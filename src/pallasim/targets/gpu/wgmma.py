@@ -1,12 +1,19 @@
-"""Hopper's tensor cores. Issuing a `wgmma` waits for all earlier ones, as JAX's Mosaic GPU reference promises."""
+"""Hopper's tensor cores.
+
+JAX's reference says that a `wgmma` waits for all earlier ones (gpu/reference.md, "Waiting for the operation to
+complete"). The lowering emits `wgmma.commit_group` and no `wgmma.wait_group`, so here it does not wait. A fault that
+the promise would have prevented is a warning.
+"""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pallasim.findings import Location
+from pallasim.findings import Finding, Location
 from pallasim.machine import access
+from pallasim.machine.clocks import Clock
 from pallasim.machine.races import race
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
@@ -15,10 +22,30 @@ from pallasim.targets.gpu.fences import use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
 
 
+class WgmmaAccess(Work):
+    __slots__ = ()
+    thread: GpuThread
+
+    def qualify(self, fault: Finding, clock: Clock) -> Finding:
+        if clock.get(self.thread.wgmmas_issued, 0) <= self.time:
+            return fault
+        return replace(
+            fault,
+            kind="data-race",
+            code="missing-wgmma-wait",
+            severity="warning",
+            notes=(
+                *fault.notes,
+                "JAX's reference says that the next `wgmma` waits for this one, but JAX emits no such wait",
+            ),
+            help="call `plgpu.wgmma_wait(1)` after the next `wgmma`, which leaves only that one running",
+        )
+
+
 def _operand(thread: GpuThread, site: Location, operand: View | np.ndarray) -> np.ndarray:
     if not isinstance(operand, View):
         return operand
-    use_smem(thread, site, operand, READ, thread.wgmmas)
+    use_smem(WgmmaAccess(thread, site, operand, READ, thread.wgmmas))
     plain = operand.guard is operand.buffer and not operand.buffer.missing
     return operand.array if plain else access.fetch(thread, site, operand, "wgmma")
 
@@ -27,23 +54,24 @@ def _wgmma(
     thread: GpuThread, site: Location, accumulator: View, left: View | np.ndarray, right: View, product: Product
 ) -> None:
     queue = thread.wgmmas
-    thread.clock[queue.slot] = queue.completed
     operands = _operand(thread, site, left), _operand(thread, site, right)
     if accumulator.array is not None:
         product.add_to(accumulator.array, *operands)
     else:
         access.put(thread, site, accumulator, product(*operands, accumulator.read()))
-    queue.latest = Work(thread, site, accumulator, WRITE, queue)
-    queue.completed += 1
+    queue.latest = thread.accumulating[accumulator.buffer] = WgmmaAccess(thread, site, accumulator, WRITE, queue)
+    thread.clock[thread.wgmmas_issued] = queue.completed = queue.completed + 1
 
 
 def _wgmma_wait(thread: GpuThread, site: Location, pending: int) -> None:
     thread.wgmmas.wait(thread, pending)
+    if not pending:
+        thread.accumulating.clear()
 
 
 def _wgmma_result(thread: GpuThread, site: Location, accumulator: View) -> np.ndarray:
-    latest = thread.wgmmas.latest
-    if latest and latest.view.buffer is accumulator.buffer and not latest.precedes(thread.clock):
+    latest = thread.accumulating.get(accumulator.buffer)
+    if latest and not latest.precedes(thread.clock):
         thread.machine.report(race(latest, Access(thread, site, accumulator, READ)))
     return accumulator.read().copy()
 
