@@ -74,6 +74,17 @@ def test_attention(mode):
     matches(simulate(lambda: run(lambda *qkv: attention.attention(*qkv, config))), expected)
 
 
+def test_last_arrivals_that_nothing_needs_take_one_line(capsys):
+    attention = ops("attention")
+    outcome = simulate(
+        lambda: attention.attention(*normal(3, 1, 256, 1, 64, dtype=np.float16), attention.TuningConfig(64, 64, 2))
+    )
+    [line] = capsys.readouterr().err.strip().splitlines()
+    assert line.startswith("warning[barrier-never-awaited]")
+    assert len(outcome.findings) > 1
+    assert all(str(finding.locations[0].line) in line for finding in outcome.findings)
+
+
 def test_ragged_dots():
     blocks = {"block_m": 64, "block_n": 64, "block_k": 64, "max_concurrent_steps": 2, "grid_block_n": 1}
     outcome = simulate(lambda: ops("ragged_dot").ragged_dot(A, WEIGHTS, group_sizes=GROUPS, **blocks))

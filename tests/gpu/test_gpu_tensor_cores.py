@@ -170,6 +170,48 @@ def test_a_tmem_load_is_awaited_before_an_overwrite(fenced, bug):
     )
 
 
+OVERWRITES = {
+    "from the value": (lambda value, other: (..., 2 * value), False),
+    "through a branch": (lambda value, other: (..., lax.cond(other, lambda: value, lambda: 2 * value)), False),
+    "through a loop": (lambda value, other: (..., lax.fori_loop(0, 2, lambda _, each: each + 1, value)), False),
+    "a part from that part": (lambda value, other: (np.s_[:, :64], 2 * value[:, :64]), False),
+    "a part from another part": (lambda value, other: (np.s_[:, 64:], 2 * value[:, :64]), True),
+    "from nothing": (lambda value, other: (..., plgpu.layout_cast(jnp.ones((128, 128)), plgpu.Layout.TCGEN05)), True),
+}
+
+
+@pytest.mark.parametrize("how", OVERWRITES)
+def test_a_store_that_is_computed_from_a_tmem_load_waits_for_it(how):
+    overwrite, bug = OVERWRITES[how]
+
+    def kernel(x, out, tmem):
+        plgpu.async_store_tmem(tmem, load(x, plgpu.Layout.TCGEN05))
+        plgpu.commit_tmem()
+        value = plgpu.async_load_tmem(tmem, layout=plgpu.Layout.TCGEN05)  # !
+        where, new = overwrite(value, x[0, 0] > 0)
+        plgpu.async_store_tmem(tmem.at[where], new)  # !
+        plgpu.commit_tmem()
+        out[...] = value
+
+    outcome = simulate(launch(kernel, like(128, 128), TMEM), X, device="b200")
+    outcome.is_clean_unless(bug, "missing-wait-load-tmem", X, "error")
+
+
+@both
+def test_a_tmem_load_whose_value_is_not_used_needs_no_wait(bug):
+    def kernel(x, used, out, tmem):
+        out[...] = start = load(x, plgpu.Layout.TCGEN05)
+        plgpu.async_store_tmem(tmem, start)
+        plgpu.commit_tmem()
+        value = plgpu.async_load_tmem(tmem)  # !
+        plgpu.async_store_tmem(tmem, -start)  # !
+        plgpu.commit_tmem()
+        pl.when(used[0] > 0)(lambda: out.set(value))
+
+    outcome = simulate(launch(kernel, like(128, 128), TMEM), X, np.int32([bug]), device="b200")
+    outcome.is_clean_unless(bug, "missing-wait-load-tmem", X, "error")
+
+
 @both
 def test_threads_hand_over_tmem_by_a_barrier_that_orders_it(bug):
     def kernel(x, out, tmem, stored):

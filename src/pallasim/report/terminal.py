@@ -61,7 +61,24 @@ def _print(text: Text) -> None:
 
 
 def _styled(findings: Sequence[Finding]) -> Text:
-    return Text("\n\n").join(Text("\n").join(_lines(finding)) for finding in findings)
+    brief = [finding for finding in findings if _is_brief(finding)]
+    full = [Text("\n").join(_lines(finding)) for finding in findings if not _is_brief(finding)]
+    return Text("\n\n").join([*full, _one_line(brief)] if brief else full)
+
+
+def _is_brief(finding: Finding) -> bool:
+    """Most pipelines on a GPU end with arrivals that nothing needs, which would bury the other findings."""
+    return (finding.severity, finding.code) == ("warning", "barrier-never-awaited")
+
+
+def _one_line(findings: Sequence[Finding]) -> Text:
+    lines: dict[str, set[int]] = {}
+    for at in (at for finding in findings for at in finding.locations[:1]):
+        lines.setdefault(short_path(at.file), set()).add(at.line)
+    places = "; ".join(f"{file}:{', '.join(map(str, sorted(numbers)))}" for file, numbers in lines.items())
+    code = findings[0].code
+    text = help_text(f"the kernel ends without a wait for the last arrival at {places}", code)
+    return Text.assemble((f"warning[{code}]", _SEVERITY_STYLES["warning"]), f": {printable(text)}")
 
 
 def _lines(finding: Finding) -> Iterator[Text]:

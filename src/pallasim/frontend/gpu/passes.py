@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from pallasim.frontend.gpu import tmem_loads
 from pallasim.ir import Block, Op, Value
 from pallasim.ir.dialects.gpu import ASYNCHRONOUS
 from pallasim.ir.simplify import simplify
@@ -14,6 +15,7 @@ def finish(body: Block) -> None:
     _allocate_logical_shapes(body)
     _note_accesses(body)
     _mark_last_scopes(body, last=True)
+    tmem_loads.mark_uses(body)
 
 
 def _allocate_logical_shapes(body: Block) -> None:

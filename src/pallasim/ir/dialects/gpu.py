@@ -29,6 +29,14 @@ class TensorMemory:
     collective: bool
 
 
+@dataclass(frozen=True)
+class LoadedPart:
+    """What a value needs of a `tmem_load`. The key has a slice's bounds; it is empty for all, and None if unknown."""
+
+    number: int
+    key: tuple[tuple[int, int, int | None], ...] | None = ()
+
+
 SIGNATURES = {
     # A scope's `free` has the attribute `last` when the kernel does nothing but wait after it.
     "enter_scope": Signature(),  # the threads of the block meet
@@ -67,8 +75,9 @@ SIGNATURES = {
     ),
     "tcgen05_commit": Signature("barrier"),  # paired
     "tmem_copy": Signature("source target", writes=("target",)),  # paired; form: "plain", "scales" or "metadata"
-    "tmem_load": Signature("ref"),
-    "tmem_store": Signature("ref value", writes=("ref",)),
+    "tmem_load": Signature("ref"),  # number; carried: whether a loop carries something computed from it
+    "tmem_store": Signature("ref value", writes=("ref",)),  # computed_from: loaded parts
+    "use_loaded": Signature(),  # numbers: of the loads whose values the next operation needs
     # Cluster launch control. The answer is the number of the cancelled cluster, or -1.
     "try_cancel": Signature("answer barrier", writes=("answer",)),  # all_threads; axes
     "cancelled": Signature("answer"),

@@ -1,7 +1,18 @@
 """NVIDIA's Hopper and Blackwell GPUs, as Mosaic GPU programs them."""
 
 from pallasim.targets import common
-from pallasim.targets.gpu import atomics, barriers, copies, fences, grid, scopes, semaphores, tcgen05, wgmma
+from pallasim.targets.gpu import (
+    atomics,
+    barriers,
+    copies,
+    fences,
+    grid,
+    scopes,
+    semaphores,
+    tcgen05,
+    tmem_fences,
+    wgmma,
+)
 from pallasim.targets.gpu.launch import run
 from pallasim.targets.target import Target
 
@@ -15,6 +26,7 @@ TARGET = Target(
     | scopes.OPERATIONS
     | semaphores.OPERATIONS
     | tcgen05.OPERATIONS
+    | tmem_fences.OPERATIONS
     | wgmma.OPERATIONS,
     run,
 )

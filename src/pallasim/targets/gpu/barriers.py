@@ -8,8 +8,8 @@ from pallasim.findings import Location
 from pallasim.machine.access import element
 from pallasim.machine.views import View
 from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.fences import follow_tensor_core, order_tensor_core
 from pallasim.targets.gpu.threads import GpuThread
+from pallasim.targets.gpu.tmem_fences import follow_tensor_core, order_tensor_core
 
 _WARP_LANES, _WARPGROUP_LANES = 32, 128
 

@@ -119,7 +119,8 @@ def end_cluster(cluster: Cluster) -> None:
         _check_ended(block.warpgroups[0], known, goes_on=False)
     # The shadow of GMEM keeps the threads alive, for their names. With no cycle left, all else is freed at once.
     for thread in cluster.threads:
-        thread.clock, thread.tensor_core_known, thread.unfenced_reads, thread.accumulating = {}, {}, {}, {}
+        thread.clock, thread.tensor_core_known = {}, {}
+        thread.unfenced_reads, thread.unused_loads, thread.accumulating = {}, {}, {}
         for queue in thread.queues:
             queue.latest = None
         del thread.block, thread.warpgroup

@@ -1,19 +1,21 @@
 """Blackwell's tensor cores and their memory. The operations that one thread issues run in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import FLOAT32, bit_width
 from pallasim.findings import Location
+from pallasim.ir.dialects.gpu import LoadedPart
 from pallasim.machine import access
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
 from pallasim.products import Product, widened
 from pallasim.targets.gpu.blocks import Block
-from pallasim.targets.gpu.fences import check_handover, check_tmem, note_unfenced, use_smem
+from pallasim.targets.gpu.fences import note_unfenced, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
+from pallasim.targets.gpu.tmem_fences import TmemLoad, check_handover, check_tmem
 
 _LANES = 128
 
@@ -126,20 +128,21 @@ def _copy(thread: GpuThread, site: Location, source: View, target: View, paired:
     thread.tensor_core.completed += 1
 
 
-def _start_own(thread: GpuThread, site: Location, view: View, kind: str, fence: int) -> None:
-    own = Access(thread, site, view, kind)
-    check_tmem(thread, own)
+def _start_own(thread: GpuThread, own: Access, fence: int, computed_from: Collection[LoadedPart] = ()) -> None:
+    check_tmem(thread, own, computed_from)
     check_handover(thread, own)
-    note_unfenced(thread, site, view, kind, fence)
+    note_unfenced(own, fence)
 
 
-def _load(thread: GpuThread, site: Location, view: View) -> np.ndarray:
-    _start_own(thread, site, view, READ, thread.loads_ordered)
+def _load(thread: GpuThread, site: Location, view: View, number: int, carried: bool) -> np.ndarray:
+    _start_own(thread, TmemLoad(thread, site, view, number, carried), thread.loads_ordered)
     return access.load(thread, site, view).copy()
 
 
-def _store(thread: GpuThread, site: Location, view: View, value: np.ndarray) -> None:
-    _start_own(thread, site, view, WRITE, thread.stores_ordered)
+def _store(
+    thread: GpuThread, site: Location, view: View, value: np.ndarray, computed_from: Collection[LoadedPart]
+) -> None:
+    _start_own(thread, Access(thread, site, view, WRITE), thread.stores_ordered, computed_from)
     access.store(thread, site, view, value)
 
 

@@ -93,6 +93,7 @@ class GpuThread(Thread):
         self.wgmmas_issued = new_slot()  # its epoch counts them, whether or not they are over
         self.accumulating: dict[Buffer, Work] = {}  # the latest `wgmma` into each accumulator
         self.unfenced_reads: dict[Buffer, Shadow] = {}
+        self.unused_loads: dict[int, list[Any]] = {}  # of TMEM, by their number in the program
         self.tensor_core_known: Clock = {}  # its clock after its latest wait that orders tensor cores
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split
         if warpgroup and not index:
