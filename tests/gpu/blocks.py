@@ -5,11 +5,15 @@ import inspect
 import jax
 import jax.numpy as jnp
 import outcomes
+import pytest
+from jax._src.lib.mlir import ir
+from jax._src.lib.mlir.dialects import llvm
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 TWO_THREADS = {"num_threads": 2, "thread_name": "thread"}
 PAIR = {"cluster": (2,), "cluster_names": ("block",)}
+since_0_12 = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="this version of JAX lacks it")
 
 
 def launch(kernel, out, *scratch, **mesh):
@@ -51,6 +55,29 @@ def send(tile, target, **options):
 def meet(barrier):
     plgpu.barrier_arrive(barrier)
     plgpu.barrier_wait(barrier)
+
+
+def ptx(text, *integers):
+    @plgpu.inline_mgpu(arg_types=(plgpu.Layout.WG_SPLAT(()),) * len(integers))
+    def body(_, *values):
+        registers = [value.registers.item() for value in values]
+        llvm.inline_asm(
+            ir.Type.parse("!llvm.void"), registers, text, ",".join("r" * len(values)), has_side_effects=True
+        )
+
+    body(*integers)
+
+
+def emitting(function):
+    def body(_):
+        function()
+
+    return plgpu.inline_mgpu()(body)
+
+
+def on_gpus(call, count):
+    mesh, rows = jax.sharding.Mesh(jax.devices()[:count], ("gpu",)), jax.P("gpu")
+    return jax.jit(jax.shard_map(call, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
 
 
 def simulate(function, *arguments, device="h100", **options):

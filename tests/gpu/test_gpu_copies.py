@@ -280,7 +280,8 @@ def test_members_of_a_union_share_memory(bug):
         plgpu.barrier_wait(loaded)
 
     union = plgpu.RefUnion(smem(384), [smem(128), smem(128)])
-    simulate(launch(kernel, like(128), union, plgpu.Barrier()), ROWS).is_clean_unless(bug, "read-before-wait", ROWS[0])
+    outcome = simulate(launch(kernel, like(128), union, plgpu.Barrier()), ROWS, ignore=["union-member-mismatch"])
+    outcome.is_clean_unless(bug, "read-before-wait", ROWS[0])
 
 
 @pytest.mark.parametrize("semantics", list(plgpu.LoweringSemantics))

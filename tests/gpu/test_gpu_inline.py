@@ -3,10 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from blocks import TWO_THREADS, codes, launch, only, simulate, smem
+from blocks import TWO_THREADS, codes, emitting, launch, only, ptx, simulate, smem
 from jax import lax
-from jax._src.lib.mlir import ir
-from jax._src.lib.mlir.dialects import llvm, nvvm
+from jax._src.lib.mlir.dialects import nvvm
 from jax.experimental.mosaic import gpu as mgpu
 from jax.experimental.pallas import mosaic_gpu as plgpu
 from outcomes import both, like, normal
@@ -17,41 +16,28 @@ X = normal(128)
 LAYOUT = plgpu.Layout.WG_STRIDED((128,), vec_size=1)
 
 
-def ptx(text, *integers):
-    @plgpu.inline_mgpu(arg_types=(plgpu.Layout.WG_SPLAT(()),) * len(integers))
-    def body(_, *values):
-        registers = [value.registers.item() for value in values]
-        llvm.inline_asm(
-            ir.Type.parse("!llvm.void"), registers, text, ",".join("r" * len(values)), has_side_effects=True
-        )
-
-    body(*integers)
-
-
-def emitting(function):
-    def body(_):
-        function()
-
-    return plgpu.inline_mgpu()(body)
-
-
 SMEM_FENCES = {
     "ptx": lambda: ptx("fence.proxy.async.shared::cta;"),
     "nvvm": emitting(mgpu.commit_shared),
+    "all memories": lambda: ptx("fence.proxy.async;"),
+}
+NO_SMEM_FENCES = {
     "warpgroup barrier": emitting(mgpu.warpgroup_barrier),
+    "GMEM only": lambda: ptx("fence.proxy.async.global;"),
+    "another proxy": emitting(lambda: nvvm.fence_proxy(nvvm.ProxyKind.alias)),
 }
 
 
-@pytest.mark.parametrize("fence", SMEM_FENCES)
+@pytest.mark.parametrize("fence", SMEM_FENCES | NO_SMEM_FENCES)
 def test_proxy_fences(fence):
     def kernel(x, out, tile):
         tile[...] = x[...]  # !
-        SMEM_FENCES[fence]()
+        (SMEM_FENCES | NO_SMEM_FENCES)[fence]()
         plgpu.copy_smem_to_gmem(tile, out)  # !
         plgpu.wait_smem_to_gmem(0)
 
     outcome = simulate(launch(kernel, like(128), smem(128)), X)
-    outcome.is_clean_unless(fence == "warpgroup barrier", "missing-commit-smem", X)
+    outcome.is_clean_unless(fence in NO_SMEM_FENCES, "missing-commit-smem", X)
 
 
 @both

@@ -4,7 +4,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from blocks import PAIR, TWO_THREADS, fetch, grid, launch, load, meet, only, operand, send, simulate, smem
+from blocks import (
+    PAIR,
+    TWO_THREADS,
+    fetch,
+    grid,
+    launch,
+    load,
+    meet,
+    on_gpus,
+    only,
+    operand,
+    send,
+    simulate,
+    since_0_12,
+    smem,
+)
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
@@ -12,12 +27,6 @@ from outcomes import like, normal
 
 X = normal(128)
 SQUARE = normal(128, 128)
-since_0_12 = pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="this version of JAX lacks it")
-
-
-def on_gpus(call, count):
-    mesh, rows = jax.sharding.Mesh(jax.devices()[:count], ("gpu",)), jax.P("gpu")
-    return jax.jit(jax.shard_map(call, mesh=mesh, in_specs=rows, out_specs=rows, check_vma=False))
 
 
 def test_prints_look_like_the_gpus(capsys):
@@ -54,7 +63,8 @@ def test_members_of_a_union_in_tmem_share_columns():
         out[...] = plgpu.async_load_tmem(second)
 
     union = plgpu.RefUnion(plgpu.TMEM((128, 128), jnp.float32), [plgpu.TMEM((128, 64), jnp.float32)] * 2)
-    simulate(launch(kernel, like(128, 64), union), SQUARE, device="b200").is_clean(SQUARE[:, 64:])
+    call = launch(kernel, like(128, 64), union)
+    simulate(call, SQUARE, device="b200", ignore=["union-member-mismatch"]).is_clean(SQUARE[:, 64:])
 
 
 def test_members_of_a_union_keep_their_logical_shapes():

@@ -53,7 +53,9 @@ def _copy_in(tr: GpuTranslator, eqn: Any, *operands: Value) -> None:
     patches = of_source and type(of_source[0]).__name__ == "Im2ColTransform"
     target, barrier = (resolve(tr, *each) for each in zip(operands[1:3], others, strict=True))
     outside = "zeros" if params["oob_mode"] is None else params["oob_mode"].name.lower()
-    attributes: dict[str, Any] = {"outside": outside, "by_hand": not called_from(eqn.source_info.traceback, pipeline)}
+    # `emit_pipeline` refills a buffer behind the automatic barrier alone.
+    by_hand = not (tr.auto_barriers and called_from(eqn.source_info.traceback, pipeline))
+    attributes: dict[str, Any] = {"outside": outside, "by_hand": by_hand}
     if params["collective_axes"]:
         leader = params["leader_tracked"]
         axes = tr.cluster_axes(params["collective_axes"])

@@ -22,12 +22,15 @@ from pallasim.stand_ins import stand_in_for
 # The start of a PTX instruction or of an MLIR operation, and what it does here. A fence that only orders memory adds
 # nothing to the barrier or semaphore that it goes with.
 _FENCES = {
-    r"fence\.proxy\.async|nvvm\.fence\.proxy": "commit_smem",
-    r"(nvvm\.)?tcgen05\.wait\W+(ld|load)\b": "wait_load_tmem",
-    r"(nvvm\.)?tcgen05\.wait\W+(st|store)\b": "commit_tmem",
-    r"(nvvm\.)?tcgen05\.fence\W+before": "order_tensor_core",
-    r"(nvvm\.)?tcgen05\.fence\W+after": "follow_tensor_core",
-    r"(nvvm\.)?wgmma\.fence|(nvvm\.)?bar\.warp\.sync|fence\.|membar|nanosleep": None,
+    r"fence\.proxy\.async$": ("commit_smem", "fence_gmem"),
+    r"fence\.proxy\.async\.global$": ("fence_gmem",),
+    r"fence\.proxy\.async\b.*\bshared\b": ("commit_smem",),
+    r"(nvvm\.)?tcgen05\.wait\W+(ld|load)\b": ("wait_load_tmem",),
+    r"(nvvm\.)?tcgen05\.wait\W+(st|store)\b": ("commit_tmem",),
+    r"(nvvm\.)?tcgen05\.fence\W+before": ("order_tensor_core",),
+    r"(nvvm\.)?tcgen05\.fence\W+after": ("follow_tensor_core",),
+    r"nvvm\.fence\.proxy\.sync_restrict": ("commit_smem",),
+    r"(nvvm\.)?wgmma\.fence|(nvvm\.)?bar\.warp\.sync|fence\.|membar|nanosleep": (),
 }
 _NAMED_BARRIER = re.compile(r"bar(?:rier)?(?:\.cta)?\.(sync|arrive)(?:\.aligned)?\s+(\$?\d+)(?:\s*,\s*(\$?\d+))?")
 _ARITHMETIC = {"addi": "add", "subi": "sub", "muli": "mul", "divui": "div", "divsi": "div", "remui": "rem"}
@@ -122,6 +125,8 @@ class _Emitted:
                 self._instruction(instruction, operands)
         elif op.name in ("nvvm.barrier", "nvvm.barrier.arrive"):
             self._barrier(op.name == "nvvm.barrier", *(operands or [constant(0)]))
+        elif op.name == "nvvm.fence.proxy":
+            self._instruction(re.sub(r".*<(.*)>", r"fence.proxy.\1", str(op.attributes["kind"])), [])
         elif op.name == "gpu.barrier":
             self._barrier(True, constant(0))
         elif not (dialect == "arith" or op.name in ("gpu.thread_id", "gpu.block_dim", "nvvm.shfl.sync")):
@@ -139,9 +144,9 @@ class _Emitted:
             ]
             self._barrier(match[1] == "sync", *given)
             return
-        for pattern, name in _FENCES.items():
+        for pattern, names in _FENCES.items():
             if re.match(pattern, text):
-                if name:
+                for name in names:
                     self.tr.emit(name)
                 return
         raise _NotSynchronisation(text)
@@ -150,5 +155,7 @@ class _Emitted:
         [count] = lanes or [constant(self.tr.threads * _WARPGROUP_LANES)]
         if count is None or (number is None and count.constant != _WARPGROUP_LANES):
             raise _NotSynchronisation
-        if number is not None:  # otherwise it is `warpgroup_barrier`, among the lanes of one thread
+        if number is not None:
             self.tr.emit("named_barrier", [number, count], waits=waits)
+        elif not self.tr.auto_barriers:  # it is `warpgroup_barrier`
+            self.tr.emit("lanes_meet")

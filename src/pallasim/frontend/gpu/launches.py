@@ -75,8 +75,8 @@ def translate_launch(launch: Launch) -> Kernel:
         tr.spare_names[operand] = f"input {position}" if position < count else f"output {position - count}"
     for allocation, name in tr.spare_names.items():
         allocation.name = allocation.name or name
-    passes.finish(tr.block)
     aliases, program = dict(launch.params["input_output_aliases"]), Program("warpgroup", sizes, tr.block)
+    passes.finish(tr, operands[:count], [{operands[given], operands[count + made]} for given, made in aliases.items()])
     return Kernel(
         launch.name, launch.site, "gpu", operands[:count], operands[count:], aliases, [program], launch.mesh, options
     )

@@ -1,21 +1,30 @@
 """What can only be settled once a whole program is translated."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
-from pallasim.frontend.gpu import tmem_loads
-from pallasim.ir import Block, Op, Value
-from pallasim.ir.dialects.gpu import ASYNCHRONOUS
+from pallasim.frontend.gpu import notes, tmem_loads
+from pallasim.frontend.gpu.translator import GpuTranslator
+from pallasim.ir import Allocation, Block, Op, Value
 from pallasim.ir.simplify import simplify
 
-_ONLY_WINDS_UP = frozenset(["free", "wait_copies", "commit_copies", "wgmma_wait", "wait_load_tmem"])
+_ONLY_WINDS_UP = frozenset(
+    ["free", "wait_copies", "commit_copies", "wgmma_wait", "wait_load_tmem", "launch_dependents", "lanes_meet"]
+)
 
 
-def finish(body: Block) -> None:
+def finish(tr: GpuTranslator, inputs: Sequence[Allocation], aliases: Sequence[set[Allocation]]) -> None:
+    """Each of `aliases` holds an input and the output that shares its memory."""
+    body = tr.block
     simplify(body)
     _allocate_logical_shapes(body)
-    _note_accesses(body)
     _mark_last_scopes(body, last=True)
     tmem_loads.mark_uses(body)
+    notes.note_unfenced(body, aliases)
+    notes.note_members(body, tr.members)
+    notes.note_inputs(body, set(inputs).union(*aliases))
+    if not tr.auto_barriers:
+        notes.note_lanes(body, aliases)
 
 
 def _allocate_logical_shapes(body: Block) -> None:
@@ -33,23 +42,6 @@ def _allocate_logical_shapes(body: Block) -> None:
                 replacements.update({view.result: op.result for view in views})
     for op in body.walk():
         op.operands = [replacements.get(operand, operand) for operand in op.operands]
-
-
-def _note_accesses(body: Block) -> None:
-    """Only where an engine uses the same SMEM can a load or a store lack a fence."""
-    engines = [op for op in body.walk() if op.name in ASYNCHRONOUS]
-    used = {root for op in engines for ref in op.operands if ref for root in ref.roots if root.type.space == "smem"}
-    refills = [op for op in engines if op.attributes.get("by_hand")]
-    refilled = {root for op in refills for ref in op.named("target") for root in ref.roots}
-    for block in body.blocks():
-        ops = []
-        for op in block.ops:
-            if op.name in ("load", "store", "atomic"):
-                writes = op.name != "load"
-                if not op.operands[0].roots.isdisjoint(used if writes else refilled):
-                    ops.append(Op("note_access", op.operands[:1], [], op.site, {"writes": writes}, scope=op.scope))
-            ops.append(op)
-        block.ops = ops
 
 
 def _mark_last_scopes(block: Block, last: bool) -> bool:

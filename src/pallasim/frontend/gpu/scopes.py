@@ -6,12 +6,12 @@ from typing import Any
 from jax._src.pallas.mosaic_gpu.core import TilingTransform
 
 from pallasim.frontend.gpu.names import telling
-from pallasim.frontend.gpu.translator import GpuTranslator, translates
+from pallasim.frontend.gpu.translator import NO_SWIZZLE, GpuTranslator, translates
 from pallasim.frontend.primitives.control import allocations_of
 from pallasim.frontend.source_lines import argument_names
 from pallasim.frontend.translator import opened
 from pallasim.ir import INDEX, RefType, Value
-from pallasim.ir.dialects.gpu import GLOBAL
+from pallasim.ir.dialects.gpu import BARRIER_SEMAPHORES, GLOBAL
 
 
 def call_in_scope(
@@ -31,7 +31,11 @@ def call_in_scope(
     tr.unions.update(
         {ref: v.aval for ref, v in zip(refs, jaxpr.invars[given:], strict=True) if hasattr(v.aval, "refs")}
     )
-    for ref, applied in zip(refs, transforms, strict=False):
+    for ref, allocation, applied in zip(refs, allocations, transforms, strict=False):
+        if ref in tr.unions:
+            tr.member_transforms[ref] = applied
+        else:
+            tr.swizzles[allocation] = next((each.swizzle for each in applied if hasattr(each, "swizzle")), NO_SWIZZLE)
         for each in applied:
             if isinstance(each, TilingTransform):
                 tr.tilings[ref] = tuple(each.tiling)
@@ -69,7 +73,7 @@ def _global(tr: GpuTranslator, eqn: Any) -> Value:
     allocation = tr.allocation("", eqn.outvars[0].aval)
     allocation.details = GLOBAL
     if eqn.primitive.name == "get_barrier_semaphore":
-        allocation.name = "the barrier semaphore"
+        allocation.name, allocation.details = "the barrier semaphore", BARRIER_SEMAPHORES
         allocation = tr.fixed.setdefault(allocation.name, allocation)
     return tr.alloc(allocation)
 

@@ -36,6 +36,11 @@ def _fence(tr: GpuTranslator, eqn: Any) -> None:
     tr.emit(eqn.primitive.name)
 
 
+@translates("griddepcontrol_wait", "griddepcontrol_launch_dependents")
+def _dependent_launch(tr: GpuTranslator, eqn: Any) -> None:
+    tr.emit("wait_for_last_launch" if "wait" in eqn.primitive.name else "launch_dependents")
+
+
 def _semaphore(tr: GpuTranslator, ref: Value, transforms: Any) -> Value:
     tr.name_from_call(ref)
     return resolve(tr, ref, transforms)
@@ -46,6 +51,15 @@ def _signal(tr: GpuTranslator, eqn: Any, *leaves: Value) -> None:
     ref, transforms, amount, device, _ = eqn.params["args_tree"].unflatten(leaves)
     semaphore = tr.on_device(_semaphore(tr, ref, transforms), tr.device_number(device, eqn.params["device_id_type"]))
     tr.emit("semaphore_signal", [semaphore, amount, None])
+
+
+@translates("semaphore_wait")
+def _wait(tr: GpuTranslator, eqn: Any, *leaves: Value) -> None:
+    """Before JAX 0.12, `pl.semaphore_wait` passes `decrement` as an operand."""
+    ref, transforms, amount, *rest = eqn.params["args_tree"].unflatten(leaves)
+    decrement = bool(rest[0].constant if rest else eqn.params["decrement"])
+    local = eqn.params.get("memory_scope") == "gpu"
+    tr.emit("semaphore_wait", [_semaphore(tr, ref, transforms), amount], decrement=decrement, local=local)
 
 
 @translates("semaphore_signal_parallel")

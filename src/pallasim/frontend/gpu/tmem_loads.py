@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from pallasim.frontend.gpu.notes import insert_before, note
 from pallasim.ir import Block, Op, Value
 from pallasim.ir.dialects.gpu import LoadedPart
 
@@ -16,15 +17,14 @@ def mark_uses(body: Block) -> None:
     carried = {part.number for op in loops for value in op.regions[-1].results for part in parts[value]}
     for number, load in enumerate(loads):
         load.attributes |= {"number": number, "carried": number in carried}
-    for block in body.blocks():
-        ops = []
-        for op in block.ops:
-            if numbers := {part.number for value in _consumed(op) for part in parts[value]}:
-                ops.append(Op("use_loaded", [], [], op.site, {"numbers": tuple(sorted(numbers))}, scope=op.scope))
-            if op.name == "tmem_store":
-                op.attributes["computed_from"] = frozenset(parts[op.operands[1]])
-            ops.append(op)
-        block.ops = ops
+
+    def notes(op: Op) -> Iterator[Op]:
+        if op.name == "tmem_store":
+            op.attributes["computed_from"] = frozenset(parts[op.operands[1]])
+        if numbers := {part.number for value in _consumed(op) for part in parts[value]}:
+            yield note(op, "use_loaded", numbers=tuple(sorted(numbers)))
+
+    insert_before(body, notes)
 
 
 def _consumed(op: Op) -> Sequence[Value]:

@@ -18,11 +18,12 @@ from pallasim.frontend.gpu import unions
 from pallasim.frontend.gpu.alignment import require_multiple
 from pallasim.frontend.gpu.names import argument_name
 from pallasim.frontend.primitives.refs import as_value, resolve
-from pallasim.frontend.translator import Rule, Translator
+from pallasim.frontend.translator import Rule, Translator, Unsupported
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
 from pallasim.ir.builder import Position
-from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory
+from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory, UnionMember
 
+NO_SWIZZLE = 16  # bytes
 _RULES: dict[str, Rule] = {}
 _SPACES = {"hbm": "gmem", "registers": "regs"}
 
@@ -45,7 +46,10 @@ class GpuTranslator(Translator):
         self.thread_name: Any = None
         self.grid_sizes: dict[Any, int] = {}
         self.unions: dict[Value, Any] = {}  # the abstract value of each
-        self.members: set[Value] = set()  # of unions
+        self.members: dict[Value, UnionMember] = {}
+        self.member_transforms: dict[Value, Any] = {}  # by union; from JAX 0.12 on, a member's ref lacks them
+        self.swizzles: dict[Allocation, int] = {}  # as allocated, in bytes
+        self.auto_barriers = not self.options.get("unsafe_no_auto_barriers")
         self.logical: dict[Value, Value] = {}  # the ref that each view of tiles was made from
         self.tilings: dict[Value, tuple[int, ...]] = {}  # that the user gave to the last dimensions of a ref
         self.spare_names: dict[Allocation, str] = {}  # JAX's own, for buffers that the user's code never names
@@ -80,9 +84,15 @@ class GpuTranslator(Translator):
     def transform(self, ref: Value, transform: Any) -> Value:
         """A swizzle and a tiling only say where elements lie, so a ref keeps its logical meaning under them."""
         match type(transform).__name__:
-            case "UnswizzleRef" | "IdentityTransform":
+            case "IdentityTransform":
+                return ref
+            case "UnswizzleRef":
+                if any(self.swizzles.get(root, transform.swizzle) != transform.swizzle for root in ref.roots):
+                    raise Unsupported("a ref that is given another swizzle than its buffer was allocated with")
+                self._reorder_member(ref, transform)
                 return ref
             case "UntilingTransform":
+                self._reorder_member(ref, transform)
                 untiled = self._untiled(ref, len(transform.tiling))
                 self.tilings[untiled] = tuple(transform.tiling)
                 return untiled
@@ -92,14 +102,20 @@ class GpuTranslator(Translator):
                 split = self.reshape_ref(ref, (rows, *batch, columns // math.prod(batch)))
                 return self.transpose_ref(split, (*range(1, len(batch) + 1), 0, len(batch) + 1))
             case "ExtractAliasedRef":
-                member = unions.member(self, ref, self.unions[ref], transform)
-                self.members.add(member)
+                member, self.members[member] = unions.member(self, ref, self.unions[ref], transform)
+                for each in self.member_transforms[ref][transform.idx] if hasattr(transform, "idx") else ():
+                    self._reorder_member(member, each)
                 return member
             case "ClusterRefTransform":
                 return self.in_block(ref, transform.dims, transform.idxs)
             case "PeerMemRef":
                 return self.on_device(ref, self.device_number(transform.device_id, transform.device_id_type))
         return super().transform(ref, transform)
+
+    def _reorder_member(self, ref: Value, transform: Any) -> None:
+        reorders = getattr(transform, "swizzle", NO_SWIZZLE) != NO_SWIZZLE or len(getattr(transform, "tiling", ())) > 1
+        if reorders and (member := self.members.get(ref)):
+            self.members[ref] = replace(member, order=(*member.order, member.place[1], ref.type, transform))
 
     def index(self, ref: Value, positions: Sequence[Position]) -> Value:
         view = super().index(ref, positions)

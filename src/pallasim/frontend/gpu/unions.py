@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src.pallas.mosaic_gpu import lowering
+from jax.experimental.mosaic.gpu import tcgen05
 
 from pallasim.dtypes import bit_width
 from pallasim.findings import Location
 from pallasim.frontend.primitives.refs import bitcast_ref
 from pallasim.frontend.translator import Translator
 from pallasim.ir import Allocation, RefType, Value, constant
-from pallasim.ir.dialects.gpu import TensorMemory
+from pallasim.ir.dialects.gpu import TensorMemory, UnionMember
 
-_LANES, _CELL_BITS = 128, 32
+_LANES, _CELL_BITS, _TILE_ROWS = 128, 32, 8
 
 
 def _extent(aval: Any) -> tuple[int, Any]:
@@ -35,11 +36,12 @@ def allocation(name: str, aval: Any, site: Location) -> Allocation:
     return Allocation(name, type, site, details=TensorMemory(size, members[0].collective))
 
 
-def member(tr: Translator, union: Value, aval: Any, transform: Any) -> Value:
+def member(tr: Translator, union: Value, aval: Any, transform: Any) -> tuple[Value, UnionMember]:
     _, offsets = _extent(aval)
     described = transform if offsets is None else jax.tree.leaves(aval.refs)[transform.idx]
     offset = transform.offset if offsets is None else offsets[transform.idx]
     shape, dtype = tuple(described.shape), np.dtype(described.dtype)
+    place = transform.alias_group_idx, offset
     unit, width = bit_width(union.type.dtype), bit_width(dtype)
 
     def part(ref: Value, start: int, count: int, stride: int = 1) -> Value:
@@ -48,7 +50,9 @@ def member(tr: Translator, union: Value, aval: Any, transform: Any) -> Value:
 
     if len(union.type.shape) == 1:
         elements = part(union, offset * 8 // unit, math.prod(shape) * width // unit)
-        return tr.reshape_ref(bitcast_ref(tr, elements, dtype, 0), shape)
+        # Under warpgroup semantics, the compiler chooses a tiling for whatever has whole tiles.
+        may_be_tiled = tr.options["semantics"] == "Warpgroup" and len(shape) > 1 and not shape[-2] % _TILE_ROWS
+        return tr.reshape_ref(bitcast_ref(tr, elements, dtype, 0), shape), UnionMember(place, place * may_be_tiled)
     *batch, rows, columns = shape
     cells = math.prod(batch) * described.layout.cols_in_shape((rows, columns), width)
     lanes = bitcast_ref(tr, part(union, offset * _CELL_BITS // unit, cells * _CELL_BITS // unit), dtype, 1)
@@ -57,4 +61,6 @@ def member(tr: Translator, union: Value, aval: Any, transform: Any) -> Value:
     # Other layouts than a row to a lane get the right columns, though not the hardware's order within them.
     lanes = tr.reshape_ref(part(lanes, 0, math.prod(shape) // _LANES), (rows, *batch, columns))
     order = (*range(1, len(batch) + 1), 0, len(batch) + 1)
-    return tr.transpose_ref(lanes, order)
+    is_plain = rows == _LANES and described.layout == tcgen05.tmem_default_layout(packing)
+    layout = () if is_plain else (offset, shape, dtype, described.layout)
+    return tr.transpose_ref(lanes, order), UnionMember(place, layout)

@@ -13,10 +13,8 @@ from pallasim.ir.dialects.common import REDUCTIONS
 
 translates("layout_cast", "relayout")(shapes.identity)
 translates(*(f"mosaic_gpu_reduce_{operation}" for operation in REDUCTIONS))(arithmetic.reduce)
-# The real lowering has already printed a layout. Launches run one after another, so none has to wait for the last.
-translates(
-    "async_prefetch", "set_max_registers", "print_layout", "griddepcontrol_wait", "griddepcontrol_launch_dependents"
-)(control.no_effect)
+# The real lowering has already printed a layout.
+translates("async_prefetch", "set_max_registers", "print_layout")(control.no_effect)
 
 
 @translates("load")

@@ -1,4 +1,7 @@
-"""The operations of a GPU. Comments list attributes. Semaphores and `peer` are spelled as on a TPU."""
+"""The operations of a GPU. Comments list attributes. Semaphores and `peer` are spelled as on a TPU.
+
+A `semaphore_wait` also has `local`: whether it orders the accesses of its own GPU only.
+"""
 
 from dataclasses import dataclass
 
@@ -9,6 +12,7 @@ ASYNCHRONOUS = frozenset(
     ["copy_in", "copy_in_together", "copy_out", "store_in_block", "wgmma", "tcgen05_mma", "tmem_copy", "try_cancel"]
 )
 GLOBAL = "global"  # the details of an allocation that all blocks share
+BARRIER_SEMAPHORES = "barrier semaphores"  # the details of the one that launches share too
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,14 @@ class LoadedPart:
     key: tuple[tuple[int, int, int | None], ...] | None = ()
 
 
+@dataclass(frozen=True)
+class UnionMember:
+    """A member of a `RefUnion`. Two with the same `order` of elements show each other's values truly."""
+
+    place: tuple[int, int]  # its group, and its offset
+    order: tuple[object, ...] = ()  # empty if it is row-major
+
+
 SIGNATURES = {
     # A scope's `free` has the attribute `last` when the kernel does nothing but wait after it.
     "enter_scope": Signature(),  # the threads of the block meet
@@ -51,10 +63,22 @@ SIGNATURES = {
     # Fences. `note_access` stands beside each load and store of SMEM that an engine also uses.
     "note_access": Signature("ref"),  # writes
     "commit_smem": Signature(),
+    "note_gmem_store": Signature("ref"),  # atomic; beside each store to GMEM that a copy also uses
+    "fence_gmem": Signature(),
     "commit_tmem": Signature(),
     "wait_load_tmem": Signature(),
     "order_tensor_core": Signature(),  # before an arrival
     "follow_tensor_core": Signature(),  # after a wait
+    # Under `unsafe_no_auto_barriers`: beside loads and stores, before a signal, and after a barrier.
+    "note_lanes_access": Signature("ref"),  # writes
+    "check_lanes_done": Signature(),
+    "lanes_meet": Signature(),
+    # Beside each use of a union. `writer` is its place among `writers`, counted from 1, or 0 if it reads.
+    "note_member": Signature("ref"),  # member; writer; writers; paired
+    # Programmatic dependent launch. `note_input` stands beside each use of an input by a kernel that waits.
+    "launch_dependents": Signature(),
+    "wait_for_last_launch": Signature(),
+    "note_input": Signature("ref"),
     # The TMA engine. `axes` are the cluster's, `split` is the dimension that the blocks divide between them, and
     # `outside` is what lies beyond the array: "zeros", "undefined" or "promise_in_bounds".
     "copy_in": Signature("source target barrier", writes=("target",)),  # outside; by_hand

@@ -5,12 +5,16 @@ from pallasim.targets.gpu import (
     atomics,
     barriers,
     copies,
+    dependent_launches,
     fences,
+    gmem_fences,
     grid,
+    lanes,
     scopes,
     semaphores,
     tcgen05,
     tmem_fences,
+    unions,
     wgmma,
 )
 from pallasim.targets.gpu.launch import run
@@ -21,12 +25,16 @@ TARGET = Target(
     | atomics.OPERATIONS
     | barriers.OPERATIONS
     | copies.OPERATIONS
+    | dependent_launches.OPERATIONS
     | fences.OPERATIONS
+    | gmem_fences.OPERATIONS
     | grid.OPERATIONS
+    | lanes.OPERATIONS
     | scopes.OPERATIONS
     | semaphores.OPERATIONS
     | tcgen05.OPERATIONS
     | tmem_fences.OPERATIONS
+    | unions.OPERATIONS
     | wgmma.OPERATIONS,
     run,
 )

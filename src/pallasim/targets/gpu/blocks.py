@@ -28,9 +28,12 @@ if TYPE_CHECKING:
 
 
 class OnChipBuffer(Buffer):
-    """`unfenced` holds the threads' own accesses, each over only once it is behind the fence that it needs."""
+    """`unfenced` holds the threads' own accesses, each over only once it is behind the fence that it needs.
 
-    __slots__ = ("unfenced",)
+    In a union, `writers` says through which member each element was written.
+    """
+
+    __slots__ = ("unfenced", "writers")
 
     def __init__(self, plan: Plan, allocation: Allocation) -> None:
         array = np.empty(allocation.type.shape, FLOAT32 if allocation in plan.widened else allocation.type.dtype)
@@ -40,6 +43,7 @@ class OnChipBuffer(Buffer):
     def start_afresh(self) -> None:
         self.shadow: StageShadow = StageShadow()
         self.unfenced: Shadow | None = None
+        self.writers: np.ndarray | None = None
 
 
 class BlockBarrier(Barrier):

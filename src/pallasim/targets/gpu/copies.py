@@ -19,13 +19,19 @@ from pallasim.targets.gpu.fences import check_overwrite, use_smem
 from pallasim.targets.gpu.threads import GpuThread, Work
 
 
+def _use_gmem(thread: GpuThread, work: Work, value: Any = None) -> None:
+    access.check(work, value)
+    if stores := thread.block.device.gmem_stores:
+        stores.check(work)
+
+
 def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str) -> np.ndarray:
     inside, place = (
         (source, ...) if source.array is not None or outside == "promise_in_bounds" else clip(whole_window(source))
     )
     if inside is not None:
         if not inside.buffer.frozen:
-            access.check(Work(thread, site, inside, READ, barrier))
+            _use_gmem(thread, Work(thread, site, inside, READ, barrier))
         found = access.fetch(thread, site, inside, "copy")
         if found.shape == source.shape:
             return found
@@ -117,7 +123,7 @@ def _copy_out(thread: GpuThread, site: Location, source: View, target: View, red
     if target.outside is not None and np.count_nonzero(target.outside) > target.size - inside.size:
         thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
     value = access.fetch(thread, site, source, "copy")[place]
-    access.check(Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
+    _use_gmem(thread, Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
     update(thread, site, inside, value, reduction, "copy")
     # Where a scatter names a row twice, one of the two values is now missing.
     if inside.array is None and not reduction and np.any(raw_bits(inside.read()) != raw_bits(value)):

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.findings import Location
+from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
@@ -25,6 +25,8 @@ from pallasim.machine.threads import Wait
 from pallasim.machine.views import View
 from pallasim.targets.gpu import scopes
 from pallasim.targets.gpu.blocks import Cluster, no_such
+from pallasim.targets.gpu.entry import check_entered
+from pallasim.targets.gpu.gmem_fences import GmemStores
 from pallasim.targets.gpu.plan import plan_of
 from pallasim.targets.gpu.relays import Relays
 from pallasim.targets.gpu.threads import WARPS, GpuThread, Work
@@ -47,6 +49,12 @@ class Device:
         self.places = list(itertools.product(*map(range, self.plan.cluster)))
         self.resident: set[Cluster] = set()
         self.relays: Relays | None = None
+        self.gmem_stores: GmemStores | None = None
+        # Two slots with a single epoch each.
+        self.entered, self.last_launch_over = machine.new_slot(), machine.new_slot()
+        self.heard_from: set[int] = set()  # the devices that its finished threads knew to have entered the kernel
+        self.unfinished_inputs: dict[Buffer, Location] = {}  # that the launch before can still be writing
+        self.launches_dependents: Location | None = None
         self.unstarted = math.prod(self.plan.grid)
         machine.steps_in_all += self.unstarted
         self._positions = enumerate(itertools.product(*map(range, self.plan.grid)))
@@ -73,11 +81,16 @@ class Device:
         if self.machine.stop:
             self.machine.interrupt(thread, self.job.kernel.site)
         self.job.programs[0](thread, self.number, *cluster.position, *block.place, thread.index, *self._refs)
+        if self.plan.tracks_entry:
+            self.heard_from |= self.known_to_have_entered(thread)
         cluster.running -= 1
         if not cluster.running:
             scopes.end_cluster(cluster)
             self.resident.remove(cluster)
             self.admit()
+
+    def known_to_have_entered(self, thread: GpuThread) -> frozenset[int]:
+        return frozenset(number for number, peer in self.peers.items() if thread.clock.get(peer.entered))
 
     def dismantle(self) -> None:
         """Barriers and semaphores refer to threads, and a cycle through a NumPy array is never collected."""
@@ -129,7 +142,10 @@ def _peer(thread: GpuThread, site: Location, core: None, subcore: None, number: 
 
 
 def _on_device(thread: GpuThread, site: Location, view: View, peer: Device) -> View:
-    return view.rebased(scopes.in_gmem(peer, view.buffer.key))
+    remote = view.rebased(scopes.in_gmem(peer, view.buffer.key))
+    if peer.plan.skips_device_barrier:
+        check_entered(thread, site, remote, peer)
+    return remote
 
 
 def _try_cancel(
@@ -141,6 +157,8 @@ def _try_cancel(
     access.element(thread, site, barrier).arrive(thread, site, _ANSWER_BYTES if asks else 0)
     if not asks or any(block.place[axis] for axis in axes):
         return
+    if thread.failed_cancel:
+        thread.machine.report(_cancel_after_failure(site, thread.failed_cancel), thread)
     # The first seed fills the chip, as the hardware does. Others leave it nearly empty, so small grids are stolen too.
     while (len(device.resident) < 2 or not thread.machine.settings.seed) and device.admit():
         pass
@@ -154,7 +172,21 @@ def _try_cancel(
 
 
 def _cancelled(thread: GpuThread, site: Location, answer: View) -> int:
-    return int(access.load(thread, site, answer).ravel().view(np.int32)[0])
+    number = int(access.load(thread, site, answer).ravel().view(np.int32)[0])
+    if number == -1:
+        thread.failed_cancel = site
+    return number
+
+
+def _cancel_after_failure(site: Location, failure: Location) -> Finding:
+    """PTX ISA, "clusterlaunchcontrol.try_cancel"."""
+    return Finding(
+        kind="broken-contract",
+        code="cluster-cancel-after-failure",
+        message="a block asks for more work after it has learnt that none is left, which PTX leaves undefined",
+        locations=(site.labelled("asks again"), failure.labelled("an earlier request has failed")),
+        help="stop at the first request that fails",
+    )
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from pallasim.chips import Chip
 from pallasim.dtypes import is_float
 from pallasim.ir import Allocation, Kernel
-from pallasim.ir.dialects.gpu import ASYNCHRONOUS
+from pallasim.ir.dialects.gpu import ASYNCHRONOUS, BARRIER_SEMAPHORES
 from pallasim.ir.gpu_resources import smem_bytes, smem_peak, tmem_columns, tmem_peak
 
 # The limits of one multiprocessor, from the CUDA programming guide's table of compute capabilities.
@@ -32,8 +32,13 @@ class Plan:
         self.has_collective_tmem = any(each.details.collective for each in tmem_peak(kernel))
         self.widened = _only_multiplied(kernel)
         self.resident_clusters = max(1, chip.cores * self._blocks_per_core(kernel, chip) // self.cluster_size)
+        allocated = [op.attributes["allocation"] for op in kernel.walk() if op.name == "alloc"]
         waits = not kernel.operations.isdisjoint(["semaphore_wait", "semaphore_read"])
         self.can_form_long_chains = waits and math.prod(self.grid) > self.resident_clusters
+        self.barrier_semaphores = next((each for each in allocated if each.details == BARRIER_SEMAPHORES), None)
+        self.skips_device_barrier = bool(kernel.options.get("skip_device_barrier"))
+        self.tracks_entry = self.skips_device_barrier or self.barrier_semaphores is not None
+        self.shares_data = any("on_device" in uses for each, uses in kernel.uses.items() if each.type.holds == "data")
 
     def is_shared(self, allocation: Allocation) -> bool:
         """Whether anything but one thread can touch an on-chip buffer."""

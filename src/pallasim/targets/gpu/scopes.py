@@ -14,7 +14,7 @@ import numpy as np
 
 from pallasim.findings import Finding, Location, Severity
 from pallasim.ir import Allocation
-from pallasim.ir.dialects.gpu import GLOBAL
+from pallasim.ir.dialects.gpu import BARRIER_SEMAPHORES, GLOBAL
 from pallasim.machine.barriers import Barrier
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.clocks import Clock, join
@@ -46,7 +46,7 @@ def _alloc(thread: GpuThread, site: Location, allocation: Allocation) -> View:
     if type.space == "regs":
         return Buffer(allocation.name, np.zeros(type.shape, type.dtype), initialized=True).view()
     if type.space == "gmem":
-        holder = None if allocation.details == GLOBAL else (block.cluster.number, block.place)
+        holder = None if allocation.details in (GLOBAL, BARRIER_SEMAPHORES) else (block.cluster.number, block.place)
         return in_gmem(block.device, (allocation, holder))
     return block.view_of(allocation)
 
@@ -119,7 +119,7 @@ def end_cluster(cluster: Cluster) -> None:
         _check_ended(block.warpgroups[0], known, goes_on=False)
     # The shadow of GMEM keeps the threads alive, for their names. With no cycle left, all else is freed at once.
     for thread in cluster.threads:
-        thread.clock, thread.tensor_core_known = {}, {}
+        thread.clock, thread.tensor_core_known, thread.since_lanes_met = {}, {}, {}
         thread.unfenced_reads, thread.unused_loads, thread.accumulating = {}, {}, {}
         for queue in thread.queues:
             queue.latest = None

@@ -1,8 +1,9 @@
-"""Semaphores, which are counters in GMEM that start each launch at zero, unless they are its operands."""
+"""Semaphores, which are counters in GMEM. All but a launch's operands and its barrier semaphores start at zero."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,13 +22,26 @@ if TYPE_CHECKING:
     from pallasim.targets.gpu.grid import Device
 
 
+@dataclass(frozen=True)
+class RemoteSignal:
+    sender: int  # the device
+    site: Location
+    heard_from: frozenset[int]  # the devices that its thread knew to have entered the kernel
+
+
 class Counter(Semaphore):
     watched = False  # whether the kernel looks at the count without consuming it
-    last_signal: tuple[GpuThread, Location] | None = None
+    last_signal: Location | None = None
+    unacquired: Location | None = None  # a signal from another device that no wait with the system's scope has seen
+
+    def __init__(self, name: str, device: int, key: Any) -> None:
+        super().__init__(name, (device, key, name), counts_bytes=False)
+        self.device = device
+        self.senders: dict[int, RemoteSignal] = {}  # the first signal from each other device
 
 
 def counters(device: int, allocation: Allocation, key: Any) -> Buffer:
-    array = objects(allocation, lambda name: Counter(name, (device, key, name), counts_bytes=False))
+    array = objects(allocation, lambda name: Counter(name, device, key))
     return Buffer(allocation.name, array, initialized=True, frozen=True, key=key)
 
 
@@ -48,18 +62,19 @@ def finish(device: Device, outputs: Sequence[np.ndarray]) -> None:
     for allocation, output in zip(device.job.kernel.outputs, outputs, strict=True):
         if allocation.type.holds != "data":
             output.flat[:] = [counter.value for counter in device.operands[allocation].array.flat]
-    for view in device.views.values():
-        for counter in view.array.flat if view.dtype.hasobject and device.machine.finished else ():
+    for key, view in device.views.items():
+        ends = view.dtype.hasobject and device.machine.finished and key != (device.plan.barrier_semaphores, None)
+        for counter in view.array.flat if ends else ():
             if counter.value and counter.last_signal and not counter.watched:
-                thread, site = counter.last_signal
-                device.machine.report(_left_nonzero(counter, site), thread)
+                device.machine.report(left_nonzero(device, counter, counter.last_signal, "the kernel"))
 
 
-def _left_nonzero(counter: Counter, site: Location) -> Finding:
+def left_nonzero(device: Device, counter: Counter, site: Location, ending: str) -> Finding:
     return Finding(
         kind="unbalanced-sync",
         code="semaphore-left-nonzero",
-        message=f"`{counter.name}` still holds {counter.value} when the kernel ends",
+        message=f"`{counter.name}` still holds {counter.value} when {ending} ends",
+        notes=(f"on {device.job.chip.name}, device {device.number}",),
         locations=(site.labelled(f"adds to {counter.name}"),),
         severity="warning",
         help="wait for every signal, or leave out those that nothing needs",
@@ -68,19 +83,41 @@ def _left_nonzero(counter: Counter, site: Location) -> Finding:
 
 def _signal(thread: GpuThread, site: Location, semaphore: View, amount: int, peer: None) -> None:
     counter = element(thread, site, semaphore)
-    counter.last_signal = thread, site
+    counter.last_signal, device = site, thread.block.device
+    if counter.device != device.number:
+        counter.unacquired = site
+        if device.number not in counter.senders:
+            counter.senders[device.number] = RemoteSignal(device.number, site, device.known_to_have_entered(thread))
+    if device.gmem_stores:
+        device.gmem_stores.signals.add(thread)
     thread.unfenced_reads.clear()
     if isinstance(thread.clock, RelayedClock):
         thread.clock.relays.condense(thread.clock, kept={each.slot for each in thread.block.cluster.threads})
     counter.signal(thread, site, amount)
 
 
-def _wait(thread: GpuThread, site: Location, semaphore: View, amount: int, decrement: bool) -> None:
+def _wait(thread: GpuThread, site: Location, semaphore: View, amount: int, decrement: bool, local: bool) -> None:
     counter = element(thread, site, semaphore)
     counter.watched |= not decrement
     if counter.value < amount:
         thread.block.device.admit()
     counter.wait(thread, site, amount, decrement)
+    if not local:
+        counter.unacquired = None
+    elif counter.unacquired:
+        thread.machine.report(_scope_too_narrow(counter, site), thread)
+
+
+def _scope_too_narrow(counter: Counter, site: Location) -> Finding:
+    """A release and an acquire order memory only if each scope holds the other thread (PTX ISA, "Morally strong")."""
+    assert counter.unacquired
+    return Finding(
+        kind="missing-fence",
+        code="semaphore-scope-too-narrow",
+        message=f"a wait with `memory_scope='gpu'` can take a signal that another GPU sends to `{counter.name}`",
+        locations=(site.labelled("orders this GPU's accesses only"), counter.unacquired.labelled("signals remotely")),
+        help="leave out `memory_scope`, which is then `'sys'`",
+    )
 
 
 def _read(thread: GpuThread, site: Location, semaphore: View) -> int:

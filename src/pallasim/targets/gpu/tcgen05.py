@@ -20,8 +20,8 @@ from pallasim.targets.gpu.tmem_fences import TmemLoad, check_handover, check_tme
 _LANES = 128
 
 
-def _blocks(thread: GpuThread, paired: bool) -> list[Block]:
-    """Those that the thread acts for. The second block of a pair issues nothing."""
+def blocks_acted_for(thread: GpuThread, paired: bool) -> list[Block]:
+    """The second block of a pair issues nothing."""
     block = thread.block
     if not paired:
         return [block]
@@ -79,7 +79,7 @@ def _mma(
     product: Product,
 ) -> None:
     """Each block of a pair has its own rows of the left operand and of the result, and half of the right operand."""
-    blocks = _blocks(thread, paired)
+    blocks = blocks_acted_for(thread, paired)
     if not blocks:
         return
     whole_right = np.concatenate([widened(_read(thread, site, block, right)) for block in blocks], axis=1)
@@ -106,7 +106,7 @@ def _mma(
 
 def _commit(thread: GpuThread, site: Location, view: View, paired: bool) -> None:
     queue = thread.tensor_core
-    for block in _blocks(thread, paired):
+    for block in blocks_acted_for(thread, paired):
         access.element(thread, site, block.counterpart(view)).arrive(thread, site, also=(queue.slot, queue.completed))
 
 
@@ -121,7 +121,7 @@ def _arranged(value: np.ndarray, form: str, shape: tuple[int, ...]) -> np.ndarra
 
 
 def _copy(thread: GpuThread, site: Location, source: View, target: View, paired: bool, form: str) -> None:
-    for block in _blocks(thread, paired):
+    for block in blocks_acted_for(thread, paired):
         value, own = _read(thread, site, block, source), block.counterpart(target)
         _use(thread, site, own, WRITE)
         access.put(thread, site, own, _arranged(value, form, own.shape), "copy")

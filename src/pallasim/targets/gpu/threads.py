@@ -83,6 +83,8 @@ class GpuThread(Thread):
         new_slot = self.machine.new_slot
         if block.device.relays:
             self.clock = RelayedClock(self.clock, block.device.relays)
+        if block.device.plan.tracks_entry:
+            self.clock[block.device.entered] = 1
         self.block = block
         self.index = index
         self.warpgroup = warpgroup or self
@@ -93,6 +95,8 @@ class GpuThread(Thread):
         self.wgmmas_issued = new_slot()  # its epoch counts them, whether or not they are over
         self.accumulating: dict[Buffer, Work] = {}  # the latest `wgmma` into each accumulator
         self.unfenced_reads: dict[Buffer, Shadow] = {}
+        self.since_lanes_met: dict[Buffer, Shadow] = {}
+        self.failed_cancel: Location | None = None  # where it learnt that no cluster is left to take over
         self.unused_loads: dict[int, list[Any]] = {}  # of TMEM, by their number in the program
         self.tensor_core_known: Clock = {}  # its clock after its latest wait that orders tensor cores
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split

@@ -1,0 +1,86 @@
+"""The fence between a store to GMEM and a copy that then uses those elements.
+
+Copies reach GMEM through another proxy, as they do SMEM (PTX ISA, "Async proxy"), and `commit_smem` fences shared
+memory only. A `fence.proxy.async` that covers global memory must lie on the path from the store to the copy, in any
+thread. JAX's reference says that a semaphore's signal completes all the thread's effects, though the lowering emits no
+such fence, so relying on that is a warning. The other direction needs nothing: a copy ends with a fence of its own.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from pallasim.findings import Finding, Location
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.clocks import Clock
+from pallasim.machine.races import describe
+from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access, Shadow
+from pallasim.machine.threads import Thread
+from pallasim.machine.views import View
+from pallasim.targets.gpu.threads import GpuThread, Work
+
+
+class Fences:
+    """What each thread knew at each of its fences of one kind."""
+
+    def __init__(self) -> None:
+        self._clocks: dict[int, list[Clock]] = {}  # by the thread's slot
+
+    def add(self, thread: Thread) -> None:
+        self._clocks.setdefault(thread.slot, []).append(thread.release())
+
+    def lie_between(self, store: Access, thread: Thread) -> bool:
+        likely = thread.slot, store.slot
+        return any(store.precedes(self._latest_known(slot, thread)) for slot in chain(likely, self._clocks))
+
+    def _latest_known(self, slot: int, thread: Thread) -> Clock:
+        clocks, known = self._clocks.get(slot, []), thread.clock.get(slot, 0)
+        count = bisect_right(clocks, known, key=lambda clock: clock[slot])
+        return clocks[count - 1] if count else {}
+
+
+class GmemStores:
+    """The stores of a launch, on all its devices, to the buffers that copies use too."""
+
+    def __init__(self) -> None:
+        self.shadows: dict[Buffer, Shadow] = defaultdict(Shadow)
+        self.fences, self.signals = Fences(), Fences()
+
+    def check(self, copy: Work) -> None:
+        thread, view = copy.thread, copy.view
+        for store in self.shadows[view.buffer].conflicts(view, copy.kind, {}) if view.buffer in self.shadows else ():
+            # A store that is not even ordered before the copy is reported as a race.
+            if store.precedes(thread.clock) and not self.fences.lie_between(store, thread):
+                thread.machine.report(_missing_fence(store, copy, self.signals.lie_between(store, thread)), thread)
+
+
+def _note_store(thread: GpuThread, site: Location, view: View, atomic: bool) -> None:
+    assert thread.block.device.gmem_stores
+    thread.block.device.gmem_stores.shadows[view.buffer].record(Access(thread, site, view, ATOMIC if atomic else WRITE))
+
+
+def _fence(thread: GpuThread, site: Location) -> None:
+    if stores := thread.block.device.gmem_stores:
+        stores.fences.add(thread)
+
+
+def _missing_fence(store: Access, copy: Work, signalled: bool) -> Finding:
+    promise = "JAX's reference says that a signal completes the stores before it, but JAX emits no fence for copies"
+    what = "read" if copy.kind is READ else "overwrite"
+    return Finding(
+        kind="missing-fence",
+        code="missing-gmem-fence",
+        message=f"a copy can {what} `{copy.view.buffer.name}` before this store is visible to it",
+        locations=(describe(copy), describe(store, store.thread is not copy.thread)),
+        notes=(promise,) if signalled else (),
+        severity="warning" if signalled else "error",
+        help="write it with `plgpu.copy_smem_to_gmem` instead, or emit `fence.proxy.async.global` between the two; "
+        "`commit_smem` covers SMEM only",
+    )
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"note_gmem_store": _note_store, "fence_gmem": _fence}
