@@ -66,10 +66,10 @@ def test_a_gpu_clamps_to_int8_only_under_warpgroup_semantics(semantics, expected
 
 @pytest.mark.parametrize(("device", "expected"), [("tpu-v6e", 1), ("h100", 0)])
 def test_a_gpu_makes_a_boolean_from_the_lowest_bit(device, expected):
-    def is_any_set(x):
-        return jnp.full_like(x, x.sum().astype(bool).astype(jnp.int32))
+    def add_flags(x):
+        return x + lax.fori_loop(2, 3, lambda i, _: i.astype(bool).astype(jnp.int32), 0)
 
-    on(device, is_any_set, tiled([2], np.int32), "Lane").is_clean(tiled([expected]))
+    on(device, add_flags, tiled([0], np.int32)).is_clean(tiled([expected]))
 
 
 @pytest.mark.parametrize(("device", "expected"), [("tpu-v6e", 0), ("h100", -(2**31))])
