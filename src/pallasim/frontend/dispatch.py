@@ -31,6 +31,7 @@ class Calls:
         self._find_launcher = find_launcher
         self._launcher: Launcher | None = None
         self._count = 0
+        self.current = object()  # stands for the call that is under way
         self._error: BaseException | None = None
         self._changed = threading.Condition()
 
@@ -57,7 +58,7 @@ class Calls:
             with self._changed:
                 self._changed.wait_for(lambda: self._launcher in (None, launcher))
                 if not self._count:
-                    self._launcher, self._error = launcher, None
+                    self._launcher, self._error, self.current = launcher, None, object()
                 self._count += 1
             try:
                 yield

@@ -119,13 +119,14 @@ def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[
     kernel = translate(launch)
     kernel.replicated = replicated_axes(ctx.avals_out, kernel.mesh)
     kernel.program_key = ctx.module_context.channel_iterator
+    calls = Calls.of_module(ctx.module_context, simulator.chip, _simulator_of)
+    kernel.current_call = lambda: calls.current
     prepared = simulator.prepare(kernel, _compiler_error, ignored)
     for op in kernel.walk():
         if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
             _ = function.compiled
     if ctx.tokens_in:
         ctx.set_tokens_out(ctx.tokens_in)
-    calls = Calls.of_module(ctx.module_context, simulator.chip, _simulator_of)
     return lower_to_callback(ctx, operands, kernel, partial(calls.launch, prepared), launch.hlo_metadata)
 
 

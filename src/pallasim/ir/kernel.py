@@ -1,7 +1,7 @@
 """A whole launch: its operands, the devices that it spans, and a program for each kind of core."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -57,6 +57,7 @@ class Kernel:
     # By output: the axes of the mesh along which its type says that it is the same on every device.
     replicated: dict[int, tuple[Any, ...]] = field(default_factory=dict)
     program_key: object = None  # the same object for all the launches of one XLA program
+    current_call: Callable[[], object] = lambda: None  # gives one object for all the launches of one call of it
     # The kernel's definition and the line that launches it. Which of them `site` is depends on what JAX has kept.
     other_sites: tuple[Location, ...] = ()
 

@@ -89,8 +89,11 @@ class Summary:
         from pallasim.report import terminal
 
         terminalreporter.section("pallasim")
-        for finding in self._distinct_findings():
+        distinct = list(self._distinct_findings())
+        for finding in (each for each in distinct if not terminal.is_brief(each)):
             terminalreporter.line(f"{terminal.render([finding])}\n  = {self._tests_of(finding)}\n")
+        if brief := list(filter(terminal.is_brief, distinct)):
+            terminalreporter.line(terminal.render(brief))
         for device, findings in self._findings.items():
             terminalreporter.line(
                 terminal.summary(device, self._launches[device], self._unwritten[device], list(findings))

@@ -61,12 +61,12 @@ def _print(text: Text) -> None:
 
 
 def _styled(findings: Sequence[Finding]) -> Text:
-    brief = [finding for finding in findings if _is_brief(finding)]
-    full = [Text("\n").join(_lines(finding)) for finding in findings if not _is_brief(finding)]
+    brief = [finding for finding in findings if is_brief(finding)]
+    full = [Text("\n").join(_lines(finding)) for finding in findings if not is_brief(finding)]
     return Text("\n\n").join([*full, _one_line(brief)] if brief else full)
 
 
-def _is_brief(finding: Finding) -> bool:
+def is_brief(finding: Finding) -> bool:
     """Most pipelines on a GPU end with arrivals that nothing needs, which would bury the other findings."""
     return (finding.severity, finding.code) == ("warning", "barrier-never-awaited")
 
