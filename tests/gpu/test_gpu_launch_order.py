@@ -109,6 +109,26 @@ def test_barrier_semaphores_last_for_a_program(ids, programs, found):
 
 @since_0_12
 @both
+def test_a_count_stays_for_the_next_launch_and_not_for_the_next_call(bug):
+    def kernel(x, out, inbox):
+        arrived = plgpu.get_barrier_semaphore().at[0]
+        plgpu.remote_ref(inbox, neighbour(1))[...] = x[...]  # !
+        pl.semaphore_signal(arrived, device_id=neighbour(1))
+        pl.semaphore_wait(arrived, decrement=False)
+        out[...] = inbox[...]  # !
+
+    call = launch(kernel, [like(1, 128)] * 2, compiler_params=plgpu.CompilerParams(collective_id=0))
+    swap = on_gpus(lambda x: call(x)[0], 2)
+
+    def twice(x):
+        return swap(swap(x))
+
+    outcome = simulate(jax.jit(twice) if bug else twice, ROWS[:2], ignore=["garbage-reaches-output"])
+    outcome.is_clean_unless(bug, "unordered-access", ROWS[:2])
+
+
+@since_0_12
+@both
 def test_launches_that_meet_different_devices_need_different_ids(bug):
     def meeting(step, collective_id):
         def kernel(x, out):

@@ -1,4 +1,4 @@
-"""What a kernel promises with `unsafe_no_auto_barriers`, with a `RefUnion` and with cluster launch control."""
+"""What a kernel promises with `unsafe_no_auto_barriers`, a `RefUnion`, cluster launch control and the profiler."""
 
 import jax
 import numpy as np
@@ -119,3 +119,18 @@ def test_a_block_stops_asking_for_work_once_a_request_has_failed(bug):
 
     call = launch(kernel, like(128), plgpu.TryClusterCancelResult(), plgpu.Barrier(), **grid(1))
     simulate(call, X, device="b200").is_clean_unless(bug, "cluster-cancel-after-failure", X)
+
+
+@both
+def test_the_profile_has_room_for_every_named_scope(bug, tmp_path):
+    def kernel(x, out):
+        @pl.loop(0, 4)
+        def _(row):
+            with jax.named_scope("row"):
+                value = x[row]
+                with jax.named_scope("store"):
+                    out[row] = value  # !
+
+    x, params = normal(4, 128), plgpu.CompilerParams(profile_space=7 if bug else 9, profile_dir=str(tmp_path))
+    outcome = simulate(launch(kernel, like(4, 128), compiler_params=params), x)
+    outcome.is_clean_unless(bug, "profile-space-exceeded", x)

@@ -9,7 +9,16 @@ from pallasim.ir import Allocation, Block, Op, Value
 from pallasim.ir.simplify import simplify
 
 _ONLY_WINDS_UP = frozenset(
-    ["free", "wait_copies", "commit_copies", "wgmma_wait", "wait_load_tmem", "launch_dependents", "lanes_meet"]
+    [
+        "free",
+        "wait_copies",
+        "commit_copies",
+        "wgmma_wait",
+        "wait_load_tmem",
+        "launch_dependents",
+        "lanes_meet",
+        "profile",
+    ]
 )
 
 

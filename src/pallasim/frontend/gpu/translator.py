@@ -1,9 +1,11 @@
 """What translating for a GPU needs beyond other targets: its memories and transforms, and other blocks and GPUs."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -53,11 +55,29 @@ class GpuTranslator(Translator):
         self.logical: dict[Value, Value] = {}  # the ref that each view of tiles was made from
         self.tilings: dict[Value, tuple[int, ...]] = {}  # that the user gave to the last dimensions of a ref
         self.spare_names: dict[Allocation, str] = {}  # JAX's own, for buffers that the user's code never names
+        self._named_scopes: list[str] = []  # of the latest equation of the innermost jaxpr
         self.fixed: dict[str, Allocation] = {}  # what a launch has one of
 
     def rule_for(self, primitive: Any) -> Rule | None:
         """Before JAX 0.12, some primitives have names that end in `_p`."""
         return _RULES.get(primitive.name.removesuffix("_p")) or super().rule_for(primitive)
+
+    def call(self, jaxpr: Any, *arguments: Value) -> list[Value]:
+        outer, self._named_scopes = self._named_scopes, []
+        try:
+            return super().call(jaxpr, *arguments)
+        finally:
+            self._named_scopes = outer
+
+    def _equation(self, eqn: Any, operands: list[Value]) -> Sequence[Value]:
+        """The lowering profiles each named scope that an equation is in and the one before is not."""
+        if (space := self.options.get("profile_space")) and not self.options.get("profile_bounds_check"):
+            before, self._named_scopes = self._named_scopes, [each.name for each in eqn.source_info.name_stack.stack]
+            kept = len(list(takewhile(bool, map(operator.eq, before, self._named_scopes))))
+            if count := len(self._named_scopes) - kept:
+                traces_warps = self.options["profile_trace_scope"].name == "WARP"
+                self.emit("profile", count=count, space=space, traces_warps=traces_warps)
+        return super()._equation(eqn, operands)
 
     def allocation(self, name: str, aval: Any, default_space: str | None = None) -> Allocation:
         if hasattr(aval, "refs"):

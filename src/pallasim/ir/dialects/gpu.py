@@ -79,6 +79,7 @@ SIGNATURES = {
     "launch_dependents": Signature(),
     "wait_for_last_launch": Signature(),
     "note_input": Signature("ref"),
+    "profile": Signature(),  # count: of the named scopes that start here; space; traces_warps
     # The TMA engine. `axes` are the cluster's, `split` is the dimension that the blocks divide between them, and
     # `outside` is what lies beyond the array: "zeros", "undefined" or "promise_in_bounds".
     "copy_in": Signature("source target barrier", writes=("target",)),  # outside; by_hand

@@ -10,6 +10,7 @@ from pallasim.targets.gpu import (
     gmem_fences,
     grid,
     lanes,
+    profiler,
     scopes,
     semaphores,
     tcgen05,
@@ -30,6 +31,7 @@ TARGET = Target(
     | gmem_fences.OPERATIONS
     | grid.OPERATIONS
     | lanes.OPERATIONS
+    | profiler.OPERATIONS
     | scopes.OPERATIONS
     | semaphores.OPERATIONS
     | tcgen05.OPERATIONS

@@ -1,6 +1,6 @@
 """The barrier semaphores, which all launches with one `collective_id` share.
 
-XLA zeroes them before a program starts, and not between its launches (the docstring of
+XLA zeroes them before each call of a program, and not between its launches (the docstring of
 `plgpu.get_barrier_semaphore`).
 """
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class _State(Leftover):
     """One device's, after a launch. Semaphores go by their index and devices by their number."""
 
-    program: object
+    call: object
     counts: dict[int, tuple[int, Location | None]]  # with the latest signal, if nothing looks at the count
     senders: dict[int, dict[int, RemoteSignal]]
     heard_from: frozenset[int]
@@ -40,7 +40,7 @@ def _counters(device: Device) -> list[Counter]:
 
 def _inherited(job: Job, number: int) -> _State | None:
     state = job.inherited.get(_key(job, number))
-    return state if isinstance(state, _State) and state.program is job.kernel.program_key else None
+    return state if isinstance(state, _State) and state.call is job.kernel.current_call() else None
 
 
 def restore(device: Device) -> None:
@@ -68,7 +68,7 @@ def save(device: Device) -> None:
     )
     finding = next(unneeded, None)
     job.left[_key(job, device.number)] = _State(
-        finding, job.kernel.program_key, counts, senders, frozenset(device.heard_from), device.plan.shares_data
+        finding, job.kernel.current_call(), counts, senders, frozenset(device.heard_from), device.plan.shares_data
     )
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class _Running(Leftover):
-    program: object
+    call: object
     site: Location  # where it let the next launch start
     outputs: frozenset[tuple[int, int | None]]  # a digest, and an address where one is needed
 
@@ -36,7 +36,7 @@ def _digest(array: np.ndarray) -> int:
 def begin(device: Device) -> None:
     job = device.job
     running = job.inherited.get(("running", device.number))
-    if not isinstance(running, _Running) or running.program is not job.kernel.program_key:
+    if not isinstance(running, _Running) or running.call is not job.kernel.current_call():
         return
     for allocation, array in zip(job.kernel.inputs, job.devices[device.number].inputs, strict=True):
         if allocation.type.holds == "data" and running.outputs & {
@@ -54,7 +54,7 @@ def finish(device: Device) -> None:
         outputs = {
             (digest := _digest(each), each.ctypes.data if digest in inputs else None) for each in operands.outputs
         }
-        job.left[key] = _Running(None, job.kernel.program_key, device.launches_dependents, frozenset(outputs))
+        job.left[key] = _Running(None, job.kernel.current_call(), device.launches_dependents, frozenset(outputs))
 
 
 def _launch_dependents(thread: GpuThread, site: Location) -> None:

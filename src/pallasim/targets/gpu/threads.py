@@ -97,6 +97,7 @@ class GpuThread(Thread):
         self.unfenced_reads: dict[Buffer, Shadow] = {}
         self.since_lanes_met: dict[Buffer, Shadow] = {}
         self.failed_cancel: Location | None = None  # where it learnt that no cluster is left to take over
+        self.profiled = 0  # how many named scopes it has entered
         self.unused_loads: dict[int, list[Any]] = {}  # of TMEM, by their number in the program
         self.tensor_core_known: Clock = {}  # its clock after its latest wait that orders tensor cores
         self.forked: Epoch | None = None  # of a warp that has not waited since its warpgroup split
