@@ -13,14 +13,22 @@ def peak(
     size: Callable[[Allocation], int] = lambda each: each.padded_bytes,
 ) -> list[Allocation]:
     """The buffers that are alive when the most of a memory space is in use. Those of `outer` are from the start."""
-    alive, largest = list(outer), list(outer)
+    alive = dict.fromkeys(outer)
+    used = most = sum(map(size, alive))
+    largest = list(alive)
     for op in block.ops:
         allocation = op.attributes.get("allocation")
         if allocation and allocation.type.space == space and allocation not in alive:
-            alive.append(allocation)
+            alive[allocation] = None
+            used += size(allocation)
+            if used > most:
+                most, largest = used, list(alive)
         elif op.name == "free":
-            alive = [each for each in alive if not any(each in ref.roots for ref in op.operands)]
-        if allocation or op.regions:
-            nested = (peak(region, space, alive, size) for region in op.regions)
-            largest = max(largest, list(alive), *nested, key=lambda buffers: sum(map(size, buffers)))
+            for each in {root for ref in op.operands for root in ref.roots} & alive.keys():
+                del alive[each]
+                used -= size(each)
+        for region in op.regions:
+            nested = peak(region, space, list(alive), size)
+            if (total := sum(map(size, nested))) > most:
+                most, largest = total, nested
     return largest

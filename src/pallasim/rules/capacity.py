@@ -1,6 +1,11 @@
 """Buffers that do not fit the chip's memory.
 
 The compiler adds register spills and its own scratch, so the sum here is a lower bound and an excess is certain.
+
+Scratch in VMEM that only carries a value from a store to a load is not counted: tokamax's autotuning data has
+`ragged_dot` run on chips with such an accumulator where it would not fit. Such scratch that alone exceeds the limit,
+and scratch that is never read, are probably dropped as well. Nothing shows it, so an excess that depends on them is a
+warning. One buffer that is larger than the whole memory is an error however it is used.
 """
 
 from collections.abc import Iterator
@@ -8,7 +13,8 @@ from dataclasses import replace
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding
-from pallasim.ir import Allocation, Kernel
+from pallasim.ir import Allocation, Block, Kernel
+from pallasim.ir.forwarding import ScratchUse
 from pallasim.ir.liveness import peak
 
 _ROWS_SHOWN = 12
@@ -25,27 +31,54 @@ def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
     for program in kernel.programs:
         capacities = {"hbm": chip.hbm_bytes * chip.cores}
         if program.core == "tensorcore":
-            capacities |= {"smem": chip.smem_bytes, "vmem": chip.vmem_bytes}
+            capacities["smem"] = chip.smem_bytes
+            yield from _check_vmem(kernel, chip, program.body)
         for space, capacity in capacities.items():
-            operands = kernel.operands_in(space)
-            buffers = peak(program.body, space, operands)
+            buffers = peak(program.body, space, kernel.operands_in(space))
             if total_bytes(buffers) > capacity:
-                finding = too_large(kernel, buffers, space, capacity, f"{space}-capacity", f"{chip.name} has")
-                yield _as_the_compiler_says(finding, f"Ran out of memory in memory space {space}")
-            elif space == "vmem":
-                yield from _check_scoped(kernel, chip, [each for each in buffers if each not in operands])
+                yield _over_capacity(kernel, chip, buffers, space, capacity)
 
 
-def _check_scoped(kernel: Kernel, chip: Chip, buffers: list[Allocation]) -> Iterator[Finding]:
-    """A kernel's own blocks and scratch may take only part of VMEM."""
-    if limit := kernel.options.get("vmem_limit_bytes"):
-        what = "`vmem_limit_bytes` allows"
-    elif limit := kernel.options.get(_SCOPED_FLAG, 0) * 2**10:
-        what = f"`{_SCOPED_FLAG}` allows"
-    else:
-        limit, what = _DEFAULT_SCOPED_MIB.get(chip.name, 0) * 2**20, f"the default limit on {chip.name} is"
-    if not limit or total_bytes(buffers) <= limit:
+def _check_vmem(kernel: Kernel, chip: Chip, body: Block) -> Iterator[Finding]:
+    def excess(dropped: set[Allocation]) -> Finding | None:
+        def size(buffer: Allocation) -> int:
+            return 0 if buffer in dropped and buffer.padded_bytes <= chip.vmem_bytes else buffer.padded_bytes
+
+        operands = kernel.operands_in("vmem")
+        buffers = [each for each in peak(body, "vmem", operands, size) if size(each)]
+        if total_bytes(buffers) > chip.vmem_bytes:
+            return _over_capacity(kernel, chip, buffers, "vmem", chip.vmem_bytes)
+        return _over_scoped_limit(kernel, chip, [each for each in buffers if each not in operands])
+
+    if excess(set()) is None:
         return
+    use = ScratchUse(body)
+    limit = _scoped_limit(kernel, chip)[0] or chip.vmem_bytes
+    if certain := excess(use.forwarded | use.unread):
+        yield certain
+    elif possible := excess({each for each in use.forwarded if each.padded_bytes <= limit}):
+        doubt = "this counts scratch that is never read, or only passes a value on, which the compiler may drop"
+        yield replace(possible, notes=(*possible.notes, doubt), severity="warning")
+
+
+def _over_capacity(kernel: Kernel, chip: Chip, buffers: list[Allocation], space: str, capacity: int) -> Finding:
+    finding = too_large(kernel, buffers, space, capacity, f"{space}-capacity", f"{chip.name} has")
+    return _as_the_compiler_says(finding, f"Ran out of memory in memory space {space}")
+
+
+def _scoped_limit(kernel: Kernel, chip: Chip) -> tuple[int, str]:
+    """The part of VMEM that a kernel's own blocks and scratch may take, or 0 if it is unknown, and what sets it."""
+    if limit := kernel.options.get("vmem_limit_bytes"):
+        return limit, "`vmem_limit_bytes` allows"
+    if limit := kernel.options.get(_SCOPED_FLAG, 0) * 2**10:
+        return limit, f"`{_SCOPED_FLAG}` allows"
+    return _DEFAULT_SCOPED_MIB.get(chip.name, 0) * 2**20, f"the default limit on {chip.name} is"
+
+
+def _over_scoped_limit(kernel: Kernel, chip: Chip, buffers: list[Allocation]) -> Finding | None:
+    limit, what = _scoped_limit(kernel, chip)
+    if not limit or total_bytes(buffers) <= limit:
+        return None
     finding = _as_the_compiler_says(
         too_large(kernel, buffers, "vmem", limit, "scoped-vmem-limit", what),
         "Ran out of memory in memory space vmem ... exceeded scoped vmem limit",
@@ -55,15 +88,13 @@ def _check_scoped(kernel: Kernel, chip: Chip, buffers: list[Allocation]) -> Iter
         f"{format_bytes(chip.vmem_bytes)}"
     )
     if kernel.options.get("vmem_limit_bytes"):
-        yield replace(finding, help=help)
-        return
+        return replace(finding, help=help)
     notes = (*finding.notes, f"`{_SCOPED_FLAG}` in LIBTPU_INIT_ARGS or in `jax.jit`'s compiler_options sets the limit")
     whole = _whole_arrays(kernel)
     if total_bytes([each for each in buffers if each not in whole]) > limit:
-        yield replace(finding, help=help, notes=notes)
-    else:
-        doubt = "this counts blocks that hold a whole array, which is inferred from XLA's error E1001"
-        yield replace(finding, help=help, notes=(*notes, doubt), severity="warning")
+        return replace(finding, help=help, notes=notes)
+    doubt = "this counts blocks that hold a whole array, which is inferred from XLA's error E1001"
+    return replace(finding, help=help, notes=(*notes, doubt), severity="warning")
 
 
 def _whole_arrays(kernel: Kernel) -> set[Allocation]:

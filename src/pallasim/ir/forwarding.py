@@ -1,0 +1,56 @@
+"""Scratch that a compiler need not allocate."""
+
+from pallasim.ir.constants import Constants
+from pallasim.ir.nodes import Block, Value
+from pallasim.ir.types import Allocation
+
+
+class ScratchUse:
+    """Sorts a program's scratch by how it is used, once constants are folded.
+
+    A buffer is `forwarded` if it is only loaded and stored at constant indices, and each load comes after a store to
+    the whole of it in the same straight-line code. Every load can then take its value from the stores.
+    A buffer is `unread` if it is at most stored to.
+    """
+
+    def __init__(self, body: Block) -> None:
+        self._constants = Constants(body)
+        self._loaded: set[Allocation] = set()
+        self._needed: set[Allocation] = set()
+        self._visit(body, set())
+        scratch = {op.attributes["allocation"] for op in body.walk() if op.name == "alloc"} - self._needed
+        self.forwarded = scratch & self._loaded
+        self.unread = scratch - self._loaded
+
+    def _visit(self, block: Block, defined: set[Allocation]) -> set[Allocation]:
+        """`defined` holds the buffers whose whole value is known. Returns those that the block stores to."""
+        stored: set[Allocation] = set()
+        for op in block.ops:
+            if region := self._constants.inlined_region(op):
+                stored |= self._visit(region, defined)
+            elif op.regions:
+                for region in op.regions:
+                    changed = self._visit(region, set())
+                    defined -= changed
+                    stored |= changed
+            elif op.name in ("load", "store"):
+                ref = op.operands[0]
+                if not self._is_static(ref):
+                    self._needed |= ref.roots
+                elif op.name == "load":
+                    self._loaded |= ref.roots
+                    self._needed |= ref.roots - defined
+                else:
+                    stored |= ref.roots
+                    if ref.definition and ref.definition.name == "alloc":
+                        defined |= ref.roots
+            elif op.name != "free" and op.signature.effect != "view":
+                self._needed.update(root for operand in op.operands if operand for root in operand.roots)
+        return stored
+
+    def _is_static(self, ref: Value) -> bool:
+        while (view := ref.definition) and view.name == "index":
+            if any(self._constants[each] is None for each in view.operands[1:]):
+                return False
+            ref = view.operands[0]
+        return bool(ref.definition and ref.definition.name == "alloc")
