@@ -3,6 +3,7 @@
 import io
 import sys
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import programs
@@ -93,6 +94,35 @@ def test_a_nan_from_a_matrix_unit(bug):
     simulate(pl.pallas_call(kernel, like(8, 128)), x, nans=True).is_clean_unless(
         bug, "nan-produced", np.zeros((8, 128))
     )
+
+
+@both
+@pytest.mark.parametrize("combine", [lambda x: x.sum(1, keepdims=True), lambda x: x @ jnp.ones((128, 128))])
+def test_a_nan_in_one_row_hides_none_made_in_another(bug, combine):
+    def kernel(x_ref, out_ref):
+        out_ref[...] = jnp.broadcast_to(combine(x_ref[...]), out_ref.shape)
+
+    x = np.zeros((8, 128), np.float32)
+    x[0, 0], x[1, :2] = np.nan, (np.inf, -np.inf if bug else 0)
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128)), x, nans=True)
+    assert [finding.code for finding in outcome.findings] == ["nan-produced"] * bug
+
+
+@both
+@pytest.mark.parametrize("rows", [8, 6], ids=["whole", "clipped"])
+def test_a_nan_made_by_a_copy_that_adds(bug, rows):
+    def kernel(out, tile):
+        start = jax.lax.axis_index("block") * 8
+        for value, reduction in ((np.inf, None), (-np.inf if bug else 1, "add")):
+            tile[...] = jnp.full(tile.shape, value, jnp.float32)
+            plgpu.commit_smem()
+            plgpu.copy_smem_to_gmem(tile, out.at[pl.ds(start, 8)], reduction_op=reduction)  # !
+            plgpu.wait_smem_to_gmem(0)
+
+    scratch = [plgpu.SMEM((8, 128), jnp.float32)]
+    call = plgpu.kernel(kernel, out_type=like(rows, 128), scratch_types=scratch, grid=(1,), grid_names=("block",))
+    outcome = simulate(call, device="h100", nans=True)
+    outcome.is_clean_unless(bug, "nan-produced", np.full((rows, 128), np.inf))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Finds the operations that make a NaN out of values that hold none."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -9,14 +10,14 @@ import numpy as np
 
 from pallasim.dtypes import is_float
 from pallasim.findings import Finding, Location
-from pallasim.ir import ArrayType, Block, Op
+from pallasim.ir import ArrayType, Block, Op, Value
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
 
 CODE = "nan-produced"
 _MAKERS = ("dot", "reduce", "scan", "call")  # besides the elementwise ones
 _ONLY_PASS_ON = ("select", "abs", "neg", "max", "min")
-_ACCUMULATORS = ("wgmma", "tcgen05_mma", "store_add")
+_ACCUMULATORS = ("wgmma", "tcgen05_mma")
 
 
 def with_nan_checks(block: Block) -> Block:
@@ -29,8 +30,12 @@ def with_nan_checks(block: Block) -> Block:
             was_clean: dict[Thread, bool] = {}
             checks_before.append(_probe(op, op.operands, partial(_look_before, was_clean)))
             checks_after.append(_probe(op, op.operands[:1], partial(_look_after, was_clean, name)))
+        elif sides := _sides_of_addition(op):
+            had_nan: dict[Thread, Any] = {}
+            checks_before.append(_probe(op, sides, partial(_note_nans, had_nan)))
+            checks_after.append(_probe(op, sides[:1], partial(_check_sums, had_nan)))
         elif op.name in _MAKERS or (op.signature.effect == "elementwise" and op.name not in _ONLY_PASS_ON):
-            check = partial(_check, name, op.signature.effect == "elementwise")
+            check = partial(_check, name, op)
             floats = [each for each in op.results if isinstance(each.type, ArrayType) and is_float(each.type.dtype)]
             checks_after += [_probe(op, [result, *op.operands], check) for result in floats]
         checked = replace(op, regions=[*map(with_nan_checks, op.regions)]) if op.regions else op
@@ -38,26 +43,72 @@ def with_nan_checks(block: Block) -> Block:
     return Block(block.arguments, ops, block.results)
 
 
+def _sides_of_addition(op: Op) -> list[Value]:
+    """The target and the term of an operation that adds floats to memory of its own core."""
+    if op.name == "store_add" or (op.name == "atomic" and op.attributes["reduction"] == "add"):
+        sides = op.named("ref", "value")
+    elif (op.name == "copy_out" and op.attributes.get("reduction") == "add") or (
+        op.name == "dma_start" and op.attributes.get("add") and not op.named("peer")
+    ):
+        sides = op.named("target", "source")
+    else:
+        return []
+    return sides if is_float(sides[0].type.dtype) else []
+
+
 def _probe(op: Op, operands: list[Any], run: Callable[..., None]) -> Op:
     return Op("probe", list(operands), [], op.site, {"run": run}, scope=op.scope)
 
 
-def has_nan(value: Any) -> bool:
+def _nans(value: Any) -> Any:
     array = value.read() if isinstance(value, View) else value
-    return bool(np.any(array != array))
+    return np.asarray(array != array)
 
 
-def _check(name: str, elementwise: bool, thread: Thread, site: Location, result: Any, *operands: Any) -> None:
-    made = result != result
-    if not made.any():
-        return
-    if elementwise:
-        made = reduce(np.logical_and, [operand == operand for operand in operands], made)
-    if not made.any() or (not elementwise and any(map(has_nan, operands))):
+def has_nan(value: Any) -> bool:
+    return bool(_nans(value).any())
+
+
+def _check(name: str, op: Op, thread: Thread, site: Location, result: Any, *operands: Any) -> None:
+    made = _nans(result)
+    if not made.any() or not (made := made & ~_passed_on(op, [*map(_nans, operands)])).any():
         return
     index = tuple(np.argwhere(made)[0].tolist())
+    elementwise = op.signature.effect == "elementwise"
     values = [str(np.broadcast_to(each, made.shape)[index]) for each in operands] if elementwise else ["..."]
     _report(thread, site, name, f"{name}({', '.join(values)}) is NaN" + (f" at {list(index)}" if index else ""))
+
+
+def _passed_on(op: Op, nans: list[Any]) -> Any:
+    """The elements of the result that are computed from a NaN, given where the operands have theirs."""
+    if op.signature.effect == "elementwise":
+        return reduce(np.logical_or, nans)
+    if op.name == "reduce":
+        return nans[0].any(tuple(op.attributes["axes"])).reshape(op.result.type.shape)
+    if op.name == "scan":
+        return np.logical_or.accumulate(nans[0], -1)
+    if op.name == "dot":
+        contracted, batch = op.attributes["dimensions"]
+        left, right = map(_lines_with_nan, nans, contracted, batch)
+        lines = left[:, :, None] | right[:, None, :]
+        return reduce(np.logical_or, nans[2:], lines.reshape(op.result.type.shape))
+    return np.bool_(any(each.any() for each in nans))
+
+
+def _lines_with_nan(nans: Any, contracted: Sequence[int], batch: Sequence[int]) -> Any:
+    """By batch, and by row or column of a product's result."""
+    lines = np.moveaxis(nans.any(tuple(contracted), keepdims=True), batch, range(len(batch)))
+    return lines.reshape(math.prod(lines.shape[: len(batch)]), -1)
+
+
+def _note_nans(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View, term: Any) -> None:
+    """An index can name an element twice, so that a NaN term lands in the place of another too."""
+    had_nan[thread] = _nans(target) | has_nan(term)
+
+
+def _check_sums(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View) -> None:
+    if (_nans(target) & ~had_nan.pop(thread)).any():
+        _report(thread, site, "add", f"leaves a NaN in {target}")
 
 
 def _look_before(was_clean: dict[Thread, bool], thread: Thread, site: Location, *operands: Any) -> None:
