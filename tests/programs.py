@@ -75,6 +75,16 @@ def endless():
     return _launch(kernel)
 
 
+def keeps_float32():
+    """Whether a product keeps a bit that bfloat16 lacks."""
+
+    def kernel(x, y, out):
+        out[...] = x[...] @ y[...]
+
+    x = jnp.full(BLOCK.shape, 1 + 2**-12)
+    return bool((pl.pallas_call(kernel, BLOCK)(x, jnp.eye(128)) == x).all())
+
+
 def codes_of(program, device="tpu-v6e", **options):
     """The codes of all that a simulation of `program` finds, whether it raises or not."""
     try:

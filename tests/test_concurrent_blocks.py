@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 
 import jax
+import numpy as np
 import programs
 import pytest
+from jax.experimental import io_callback
 from programs import RACE, codes_of
 
 import pallasim
@@ -53,6 +55,22 @@ def test_one_compiled_function_serves_two_threads():
         return run.launch_count
 
     assert in_threads(lambda: count(30), lambda: count(20)) == [30, 20]
+
+
+def test_a_block_waits_for_a_call_that_a_worker_has_begun():
+    begun, closing = threading.Event(), threading.Event()
+
+    def pause():
+        begun.set()
+        closing.wait()
+        return np.int32(1)
+
+    @jax.jit
+    def late():
+        return jax.lax.fori_loop(0, io_callback(pause, np.int32(0)), lambda _, x: x + programs.racy().sum(), 0.0)
+
+    with ThreadPoolExecutor() as pool:
+        assert codes_of(lambda: (pool.submit(late), begun.wait(), closing.set())) == [RACE]
 
 
 def test_a_worker_that_is_older_than_the_block_is_simulated():

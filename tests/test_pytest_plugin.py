@@ -165,6 +165,31 @@ def test_a_finding_between_tests_fails_the_session(session, pytester, options):
     result.stdout.fnmatch_lines(["*= in collection or between tests"])
 
 
+def test_a_test_that_ends_the_process_loses_no_finding(session):
+    source = """
+import os, programs
+def test_racy(): programs.racy()
+def test_leaving(): programs.warned(); os._exit(0)
+"""
+    result = session(source, "--pallasim=tpu-v6e")
+    assert result.ret == 1
+    result.stderr.fnmatch_lines(["error?read-before-wait*", "warning?*"])
+
+
+def test_precision_from_the_file_the_command_line_and_a_marker(session, pytester):
+    pytester.makeini("[pytest]\npallasim = tpu-v6e\npallasim_precision = full")
+    source = """
+import programs, pytest
+def test_plain(): assert programs.keeps_float32()
+@pytest.mark.pallasim(precision="full")
+def test_full(): assert programs.keeps_float32()
+@pytest.mark.pallasim(precision="chip")
+def test_chip(): assert not programs.keeps_float32()
+"""
+    session(source).assert_outcomes(passed=3)
+    session(source, "--pallasim-precision=chip").assert_outcomes(passed=2, failed=1)
+
+
 def test_jaxs_test_base_class_and_the_warning_of_no_launch(session):
     source = """
 from jax._src import test_util as jtu
@@ -183,6 +208,8 @@ class Suite(jtu.JaxTestCase):
     [
         ("", ["--pallasim=tpu-v1"], "the known ones are"),
         ("", ["--pallasim=h100", "--pallasim-devices=0"], "devices must be"),
+        ("", ["--pallasim=h100", "--pallasim-precision=high"], "precision must be"),
+        ("@pytest.mark.pallasim('h100', precision=32)", [], "precision must be"),
         ("@pytest.mark.pallasim(sed=1)", [], "test_it: the pallasim marker has no option sed"),
     ],
 )

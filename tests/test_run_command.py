@@ -98,6 +98,11 @@ def test_warnings(run, options, status):
     assert result[0] == status and result[2].startswith("warning[")
 
 
+@pytest.mark.parametrize(("options", "kept"), [([], False), (["--precision", "full"], True)])
+def test_precision(run, options, kept):
+    assert run("import programs; print(programs.keeps_float32())", *ON_TPU, *options, "script.py")[1] == f"{kept}\n"
+
+
 def test_a_refusal_is_a_finding_and_no_traceback(run):
     status, _, err = run("import programs; programs.refused()")
     assert status == 1 and "source[...]" in err and "Traceback" not in err
@@ -162,6 +167,7 @@ programs.endless().block_until_ready()
         ([*ON_TPU, "-m", "absent"], "no module named 'absent'"),
         ([*ON_TPU, "-m", "json.absent"], "json.absent"),
         ([*ON_TPU, "--schedules", "0", "script.py"], "schedules must be"),
+        ([*ON_TPU, "--precision", "high", "script.py"], "precision must be one of"),
         ([*ON_TPU, "--device", "h100", "script.py"], "give --device once"),
         (["run", "--device", "tpu-v1", "script.py"], "the known ones are"),
         (["run", "script.py"], "--device"),

@@ -216,6 +216,13 @@ def test_ctrl_c_is_raised_by_the_call_and_the_next_one_runs(monkeypatch, request
     assert total == 8 * 128
 
 
+def test_a_jitted_function_follows_each_blocks_precision():
+    product, x = jax.jit(jax.numpy.dot), np.full((8, 8), 1 + 2**-12, np.float32)
+    for precision, kept in (("chip", False), ("full", True), ("bitwise", False), ("chip", False)):
+        with simulate("tpu-v6e", precision=precision):
+            assert programs.keeps_float32() == (product(x, np.eye(8, dtype=x.dtype)) == x).all() == kept
+
+
 def test_a_compiled_function_says_where_it_can_run():
     with simulate("tpu-v6e", precision="full"):
         compiled = jax.jit(programs.clean).lower().compile()

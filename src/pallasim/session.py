@@ -380,7 +380,7 @@ def _end_with_process(how: str) -> bool:
     failed = False
     for run in [each for each in reversed(_runs) if not each.is_inherited]:
         run._ending = f"The program ended with {how}."
-        if not run._simulation.is_launching:  # the program would not wait for another thread's launch either
+        if not run._simulation.calls:  # the program would not wait for another thread's launch either
             run._simulation.finish(completed=not run._broken_off)
         run._collect_from_forks()
         _end(run)
@@ -412,7 +412,7 @@ def _exit_hooks() -> "SharedPatches":
 def _report_to_parent() -> None:
     """In a forked child, whose copies of the runs start with no findings."""
     for run in _runs:
-        run._simulation.findings = FindingSet()
+        run._simulation.findings, run._simulation.calls = FindingSet(), set()
         run._simulation.on_record = partial(_fork_log().write, run._number)
 
 

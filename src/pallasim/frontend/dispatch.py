@@ -17,7 +17,7 @@ from pallasim.frontend.devices.patches import Patches
 
 
 class Launcher(Protocol):
-    around_call: Callable[[], AbstractContextManager[None]]
+    def calling(self) -> AbstractContextManager[None]: ...
 
     def launch(self, prepared: Any, devices: Mapping[int, Any]) -> bool:
         """Whether Ctrl-C cut the launch short."""
@@ -54,7 +54,7 @@ class Calls:
     @contextmanager
     def calling(self) -> Iterator[None]:
         launcher = self._find_launcher(self._chip)
-        with launcher.around_call():
+        with launcher.calling():
             with self._changed:
                 self._changed.wait_for(lambda: self._launcher in (None, launcher))
                 if not self._count:

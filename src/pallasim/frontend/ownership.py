@@ -82,7 +82,9 @@ def enclosing() -> list[Owner]:
 
 def owners() -> list[Owner]:
     """Those that may take a launch of the calling code. The last has the first claim."""
-    return enclosing() or [each.owner for each in list(_entries)]
+    entries = list(_entries)
+    is_contested = any(each.opener is not entries[0].opener for each in entries)
+    return (is_contested and enclosing()) or [each.owner for each in entries]
 
 
 def _own_entries() -> list[_Entry]:

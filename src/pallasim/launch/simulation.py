@@ -56,6 +56,7 @@ class Simulation:
         self.identify: Callable[[Finding, Exception], Finding] = lambda finding, _: finding  # gives a refusal its code
         self.around_call: Callable[[], AbstractContextManager[None]] = nullcontext
         self.on_record: Callable[[list[Finding], int], None] = lambda findings, launches: None
+        self.calls: set[threading.Event] = set()  # under way, in any thread
         self._leftovers: dict[Any, Leftover] = {}
         self.observer = Observer(chip, options)
         self._watchdog = self.observer.watchdog
@@ -91,12 +92,21 @@ class Simulation:
     def _errors(self, findings: list[Finding]) -> list[Finding]:
         return [each for each in findings if each.severity == "error" and self.options.keeps(each)]
 
-    @property
-    def is_launching(self) -> bool:
-        return self._lock.locked()
+    @contextmanager
+    def calling(self) -> Iterator[None]:
+        """Surrounds the call of a program, which may hold any number of launches."""
+        with self.around_call():
+            self.calls.add(returned := threading.Event())
+            try:
+                yield
+            finally:
+                self.calls.discard(returned)
+                returned.set()
 
     def finish(self, completed: bool = True) -> None:
         """No more launches will come, so whatever they left in semaphores is a fault, unless the program broke off."""
+        for returned in list(self.calls):
+            returned.wait()
         with self._lock:
             leftovers, self._leftovers = self._leftovers, {}
             self.record(each.finding for each in leftovers.values() if each.finding and completed)

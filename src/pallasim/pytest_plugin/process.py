@@ -1,12 +1,14 @@
 """The simulation that spans one pytest process. Each phase of each test runs in another, nested in it."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pallasim.findings import UsageError
+from pallasim import streams
+from pallasim.findings import FindingSet, UsageError
 from pallasim.pytest_plugin import options
 from pallasim.settings import Files, Settings
 
@@ -22,6 +24,7 @@ class Process(ExitStack):
         self.files = Files(None, None)
         self.interrupted: Run | None = None  # pytest makes no report of the phase that Ctrl-C ends
         self.outside_tests: list[Run] = []  # these see what imports, hooks and stray threads launch
+        self.findings_so_far = FindingSet()  # of the tests that have ended
         self._common: dict[str, Any] = {}
 
     def start(self) -> None:
@@ -46,10 +49,24 @@ class Process(ExitStack):
     def settings(self, device: str, **overrides: Any) -> Settings:
         return Settings(device, **(self._common | overrides))
 
-    def observe(self, device: str, **overrides: Any) -> "AbstractContextManager[Run]":
+    @contextmanager
+    def observe(self, device: str, **overrides: Any) -> "Iterator[Run]":
         from pallasim import session
 
-        return session.observe(self.settings(device, **overrides), counts_in_outer=False, gathered_for=self.files)
+        with session.observe(self.settings(device, **overrides), counts_in_outer=False, gathered_for=self.files) as run:
+            run.report_early = partial(self._report_early, run)
+            yield run
+
+    def _report_early(self, run: "Run") -> bool:
+        """The process is ending in the middle of the session, so there will be no summary."""
+        from pallasim.report import terminal
+
+        if capture := self.config.pluginmanager.get_plugin("capturemanager"):
+            capture.suspend_global_capture()
+        earlier, self.findings_so_far = self.findings_so_far, FindingSet()
+        with streams.reporting():
+            terminal.print_findings([*earlier, *run.findings])
+        return bool(run.failures) or any(finding.severity == "error" for finding in earlier)
 
 
 def chip_name(device: str) -> str:

@@ -101,6 +101,7 @@ class Runner:
         refused = raised.findings if isinstance(raised, KernelError) else []
         unexpected = test.unexpected([*run.findings, *refused])
         test.record = record(run, unexpected)
+        self._process.findings_so_far.extend(unexpected)
         if refused and not test.unexpected(refused):
             call.excinfo = None
         elif raised is not None:
