@@ -87,10 +87,10 @@ def test_values_do_not_pass_between_members_that_are_laid_out_differently(same_o
         send(second, out)
 
     x = normal(64, 128, dtype=np.float16)
-    union = plgpu.RefUnion(operand(64, 128), operand(64, 128) if same_order else smem(64, 128, dtype=x.dtype))
+    union = plgpu.RefUnion(operand(64, 128), operand(32, 128) if same_order else smem(32, 128, dtype=x.dtype))
     lane = plgpu.CompilerParams(lowering_semantics=plgpu.LoweringSemantics.Lane)
-    call = launch(kernel, jax.typeof(x), union, plgpu.Barrier(), compiler_params=lane)
-    simulate(call, x, ignore=["union-member-mismatch"]).is_clean_unless(not same_order, "unsupported", x)
+    call = launch(kernel, jax.typeof(x[:32]), union, plgpu.Barrier(), compiler_params=lane)
+    simulate(call, x, ignore=["union-member-mismatch"]).is_clean_unless(not same_order, "unsupported", x[:32])
 
 
 @pytest.mark.skipif(not hasattr(plgpu, "transform_ref"), reason="this version of JAX lacks it")

@@ -135,7 +135,8 @@ class GpuTranslator(Translator):
     def _reorder_member(self, ref: Value, transform: Any) -> None:
         reorders = getattr(transform, "swizzle", NO_SWIZZLE) != NO_SWIZZLE or len(getattr(transform, "tiling", ())) > 1
         if reorders and (member := self.members.get(ref)):
-            self.members[ref] = replace(member, order=(*member.order, member.place[1], ref.type, transform))
+            order = unions.order_of(member.place[1], ref.type.shape, ref.type.dtype, transform)
+            self.members[ref] = replace(member, order=(*member.order, *order))
 
     def index(self, ref: Value, positions: Sequence[Position]) -> Value:
         view = super().index(ref, positions)

@@ -36,6 +36,11 @@ def allocation(name: str, aval: Any, site: Location) -> Allocation:
     return Allocation(name, type, site, details=TensorMemory(size, members[0].collective))
 
 
+def order_of(offset: int, shape: tuple[int, ...], dtype: Any, transform: object) -> tuple[object, ...]:
+    """In SMEM, where an element lies does not depend on how many rows follow it."""
+    return offset, shape[1:], dtype, transform
+
+
 def member(tr: Translator, union: Value, aval: Any, transform: Any) -> tuple[Value, UnionMember]:
     _, offsets = _extent(aval)
     described = transform if offsets is None else jax.tree.leaves(aval.refs)[transform.idx]
@@ -52,7 +57,8 @@ def member(tr: Translator, union: Value, aval: Any, transform: Any) -> tuple[Val
         elements = part(union, offset * 8 // unit, math.prod(shape) * width // unit)
         # Under warpgroup semantics, the compiler chooses a tiling for whatever has whole tiles.
         may_be_tiled = tr.options["semantics"] == "Warpgroup" and len(shape) > 1 and not shape[-2] % _TILE_ROWS
-        return tr.reshape_ref(bitcast_ref(tr, elements, dtype, 0), shape), UnionMember(place, place * may_be_tiled)
+        tiling = order_of(offset, shape, dtype, "inferred") if may_be_tiled else ()
+        return tr.reshape_ref(bitcast_ref(tr, elements, dtype, 0), shape), UnionMember(place, tiling)
     *batch, rows, columns = shape
     cells = math.prod(batch) * described.layout.cols_in_shape((rows, columns), width)
     lanes = bitcast_ref(tr, part(union, offset * _CELL_BITS // unit, cells * _CELL_BITS // unit), dtype, 1)
