@@ -30,6 +30,8 @@ class Chip:
     tmem_columns: int = 0
     lanes: int = 128
     sublanes: int = 8
+    mxus: int = 0  # the matrix units of a TensorCore
+    mxu_size: int = 0  # their rows and columns
     bytes_per_second: int = 0
     bf16_ops_per_second: int = 0
     sparse_core: SparseCore | None = None

@@ -95,14 +95,55 @@ def test_reruns_and_schedules_consume_a_copy_once():
     simulate(jax.jit(lambda x: finish(start(x), kernel)), ONE, schedules=3).is_clean(ONE)
 
 
-def test_a_use_by_xla_before_the_wait_is_not_seen():
-    """A known blind spot: outside a launch, the copy's data is already there."""
+@pytest.mark.parametrize("user", ["xla", "kernel"])
+@both
+def test_an_array_is_read_without_the_semaphore_of_its_copy(bug, user):
+    def add_one(x, out):
+        out[...] = x[...] + 1
 
     def run(x):
         future = start(x)
-        return future[1] + 1, finish(future)
+        array = future[1 if bug else 0]
+        return array + 1 if user == "xla" else pl.pallas_call(add_one, SHARD)(array), finish(future)  # !
 
-    simulate(jax.jit(run), ONE).is_clean((ONE + 1, ONE))
+    simulate(jax.jit(run), ONE).is_clean_unless(bug, "read-before-wait", (ONE + 1, ONE))
+
+
+@both
+def test_a_kernel_overwrites_the_source_of_a_copy_without_its_semaphore(bug):
+    def clear(_, out):
+        out[...] = jnp.zeros_like(out)
+
+    def run(x):
+        x, out, done = start(x)
+        cleared = pl.pallas_call(clear, SHARD, input_output_aliases={0: 0} if bug else {})(x)  # !
+        return finish((cleared, out, done))
+
+    simulate(jax.jit(run), ONE).is_clean_unless(bug, "write-before-wait", ONE)
+
+
+def test_a_use_by_xla_of_a_partly_copied_array_is_not_seen():
+    """A known blind spot: XLA may use only the part that is not in flight."""
+
+    def half(x, out, done):
+        return pltpu.make_async_copy(x.at[:, :128], out.at[:, :128], done)
+
+    def run(x):
+        shapes, specs = (jax.typeof(x), jax.typeof(x), DMA(())), (HBM, HBM, SEMAPHORE)
+        begin = pl.pallas_call(
+            lambda x, _, out, done: half(x, out, done).start(),
+            shapes,
+            in_specs=[HBM],
+            out_specs=specs,
+            input_output_aliases={0: 0},
+        )
+        future = begin(x)
+        early = future[1][:, :128] + 1
+        end = pl.pallas_call(lambda *refs: half(*refs[:3]).wait(), shapes[0], in_specs=specs, out_specs=HBM)
+        return early, end(*future)
+
+    outcome = simulate(jax.jit(run), np.tile(ONE, 2))
+    assert "data-race" not in {finding.kind for finding in outcome.findings}
 
 
 @both
@@ -152,9 +193,12 @@ def test_two_patterns_share_a_collective_id(bug):
     outcome.is_clean_unless(bug, "collective-id-shared", X.reshape(4, 8, 128)[::-1].reshape(X.shape), "warning")
 
 
-def test_one_pattern_can_share_a_collective_id():
-    """JAX allows it, although its guide adds a second barrier against a neighbour that is a launch ahead."""
-    simulate(on_mesh(lambda x: shift_along("ring", 0)(shift_along("ring", 0)(x))), X).is_clean(np.roll(X, 16, 0))
+@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="new in JAX 0.11")
+@both
+def test_jax_can_give_each_kernel_an_id_of_its_own(bug):
+    with jax._src.config.jax_pallas_auto_assign_collective_ids("no" if bug else "override"):
+        outcome = simulate(on_mesh(lambda x: shift_along("b", 0)(shift_along("a", 0)(x)), a=2, b=2), X)
+    outcome.is_clean_unless(bug, "collective-id-shared", X.reshape(4, 8, 128)[::-1].reshape(X.shape), "warning")
 
 
 def test_separate_programs_can_share_a_collective_id():

@@ -48,7 +48,9 @@ def test_every_form_of_device_id(form):
 
     x = normal(64, 128)
     expected = x.reshape(2, 2, 16, 128)[:, ::-1].reshape(x.shape)
-    simulate(on_mesh(call(kernel, DMA, DMA), a=2, b=2, c=2), x).is_clean(expected)
+    outcome = simulate(on_mesh(call(kernel, DMA, DMA), a=2, b=2, c=2), x)
+    outcome.is_clean_unless(form == "wrapped", "no-such-device", expected, "warning")
+    np.testing.assert_array_equal(outcome.values, expected)
 
 
 @pytest.mark.parametrize("device", ["tpu-v5p", "tpu-7x"], ids=["tensorcores", "sparsecores"])

@@ -8,7 +8,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas.ops.tpu.all_gather import all_gather
 from outcomes import both, like, simulate
-from rings import BLOCK, DMA, REGULAR, SHIFTED, X, call, me, meet, neighbour, on_mesh
+from rings import BLOCK, DMA, HBM, REGULAR, SHARD, SHIFTED, X, call, me, meet, neighbour, on_mesh
 
 seeds = pytest.mark.parametrize("seed", [0, 1, 2])
 
@@ -262,3 +262,39 @@ def test_schedules_find_a_fault_that_depends_on_timing():
     seed = int(finding.notes[-1].split()[0].removeprefix("seed="))
     assert [each.code for each in simulate(run, X, seed=seed).findings] == ["semaphore-left-nonzero"]
     assert any(not simulate(run, X, seed=other).findings for other in range(16))
+
+
+@both
+def test_a_remote_copy_into_an_input(bug):
+    def kernel(x, spare, out, sent, received):
+        pltpu.async_remote_copy(x, spare, sent, received, neighbour(1)).wait()  # !
+        pltpu.sync_copy(spare, out)
+
+    def body(x):
+        options = {"in_specs": [HBM, HBM], "scratch_shapes": [DMA, DMA]}
+        return pl.pallas_call(kernel, SHARD, **options)(x, 2 * x if bug else pl.empty(x.shape, x.dtype))
+
+    simulate(on_mesh(body), X).is_clean_unless(bug, "input-overwritten", SHIFTED)
+
+
+@pytest.mark.skipif(not hasattr(pl, "RefUnion"), reason="new in JAX 0.12")
+@both
+def test_a_remote_copy_into_a_union_waits_until_its_other_members_are_done(bug):
+    def kernel(x, out, sent, received, ready):
+        @pl.with_scoped(pl.RefUnion(BLOCK, BLOCK))
+        def scope(union):
+            own, arriving = union
+            own[...] = x[...]
+            out[...] = own[...]
+            if not bug:
+                meet(ready, -1)
+            pltpu.async_remote_copy(x, arriving, sent, received, neighbour(1)).wait()  # !
+            out[...] += arriving[...]
+
+        scope()
+
+    outcome = simulate(on_mesh(call(kernel, DMA, DMA, REGULAR)), X)
+    if bug:
+        assert "access-outside-lifetime" in {finding.code for finding in outcome.findings}
+    else:
+        outcome.is_clean(X + SHIFTED)

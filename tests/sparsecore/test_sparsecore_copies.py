@@ -115,7 +115,10 @@ def test_subcores_may_add_to_the_same_rows_between_barriers(fault):
     np.add.at(expected, LANES // 2, 4 * ROWS)
     expected[0, :16] += 6
     result = run(kernel, [ROWS], ROWS, shared(16, 128), vmem(16, 128), subcores=4)
-    result.is_clean_unless(fault, "overlapping-copies", expected)
+    if fault == "no add":
+        assert {finding.code for finding in result.findings} == {"overlapping-copies", "scatter-repeats-row"}
+    else:
+        result.is_clean_unless(fault, "overlapping-copies", expected)
 
 
 @both
@@ -218,12 +221,33 @@ def test_subcores_store_directly_to_their_slices_of_shared_vmem(bug):
     result.is_clean_unless(bug, "unordered-access", expected)
 
 
-def test_blind_spot_a_scatter_that_names_a_row_twice_keeps_the_later():
+@both
+def test_a_scatter_may_name_a_row_twice_only_for_the_same_values(bug):
     def kernel(x, out, rows):
         pltpu.sync_copy(x, rows)
-        pltpu.sync_copy(rows, out.at[jnp.arange(16) // 2])
+        pltpu.sync_copy(rows, out.at[jnp.arange(16) // 2])  # !
 
-    run(kernel, [ROWS], ROWS[:8], vmem(16, 128)).is_clean(ROWS[1::2])
+    rows = ROWS if bug else ROWS[:8].repeat(2, 0)
+    run(kernel, [rows], ROWS[:8], vmem(16, 128)).is_clean_unless(bug, "scatter-repeats-row", ROWS[:8])
+
+
+def test_a_scatter_may_repeat_its_ignored_value():
+    def kernel(x, out, rows):
+        pltpu.sync_copy(x, rows)
+        pltpu.sync_copy(rows, out.at[plsc.Indices(jnp.minimum(jnp.arange(16), 8), ignored_value=8)])
+
+    run(kernel, [ROWS], ROWS[:8], vmem(16, 128)).is_clean(ROWS[:8])
+
+
+@needs_jax_12
+@both
+def test_wait_read_frees_the_source_of_a_scatter_and_does_not_finish_its_write(bug):
+    def kernel(x, out, rows, sem):
+        pltpu.sync_copy(x, rows)
+        pltpu.async_copy(rows, out.at[jnp.arange(16)], sem).wait_read()  # !
+        pltpu.sync_copy(out if bug else x, rows)  # !
+
+    run(kernel, [ROWS], ROWS, vmem(16, 128), DMA).is_clean_unless(bug, "overlapping-copies", ROWS)
 
 
 @needs_jax_12

@@ -161,3 +161,12 @@ def test_a_tensorcore_signals_a_sparsecore(bug):
     except pallasim.KernelError as error:
         result = Result(consume, None, error.findings)
     result.is_clean_unless(bug, "overlapping-copies", x)
+
+
+@both
+def test_the_barrier_is_only_for_vector_subcores(bug):
+    def kernel(x, out):
+        plsc.subcore_barrier()  # !
+        pltpu.sync_copy(x, out)
+
+    run(kernel, [LANES], LANES, subcores=0 if bug else 1).is_clean_unless(bug, "sc-needs-vector-subcore", LANES)

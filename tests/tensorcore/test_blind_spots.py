@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from memories import DMA, HBM, SMEM, TILE, VMEM
+from memories import DMA, HBM, SMEM, TILE
 from outcomes import like, normal, simulate
 
 
@@ -63,17 +63,6 @@ def test_a_branch_that_is_not_taken_is_not_checked_for_races():
     simulate(call, np.ones(1, np.int32), x).has_fault("write-before-wait")
 
 
-def test_two_halves_of_a_word_count_as_one_element():
-    def kernel(x, out, sem):
-        halves = out.bitcast(jnp.uint16)
-        copy = pltpu.async_copy(x, halves.at[0], sem)
-        halves[1:2] = jnp.zeros((1, 128), jnp.uint16)
-        copy.wait()
-
-    call = pl.pallas_call(kernel, like(1, 128, dtype=jnp.uint32), in_specs=[HBM], out_specs=VMEM, scratch_shapes=[DMA])
-    assert "write-before-wait" in {finding.code for finding in simulate(call, np.ones(128, np.uint16)).findings}
-
-
 @pytest.mark.skipif(jax.__version_info__ < (0, 12), reason="new in JAX 0.12")
 def test_an_operand_in_any_space_is_in_hbm():
     def kernel(x, out):
@@ -81,12 +70,3 @@ def test_an_operand_in_any_space_is_in_hbm():
 
     call = pl.pallas_call(kernel, like(1, dtype=jnp.int32), in_specs=[HBM], out_specs=SMEM)
     simulate(call, normal(8, 128)).is_clean(np.ones(1))
-
-
-def test_emit_pipeline_may_overwrite_a_block_that_it_wrote_before():
-    def kernel(x, out):
-        source, target = (pl.BlockSpec((8, 128), index) for index in (lambda i: (i, 0), lambda i: (i % 3, 0)))
-        pltpu.emit_pipeline(lambda a, b: b.set(a[...]), grid=(6,), in_specs=[source], out_specs=[target])(x, out)
-
-    x = normal(48, 128)
-    simulate(pl.pallas_call(kernel, like(24, 128), in_specs=[HBM], out_specs=HBM), x).is_clean(x[24:])

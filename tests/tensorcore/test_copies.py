@@ -201,14 +201,33 @@ def test_two_cores_write_apart_or_signal_each_other(bug):
         simulate(call, x, device="tpu-v5p", seed=seed).is_clean_unless(bug, "overlapping-copies", np.stack([x, x]))
 
 
-def test_an_input_in_hbm_that_the_kernel_overwrites_is_unchanged_for_the_caller():
-    def kernel(x, out):
-        out[...] = jnp.ones_like(out)
-        pltpu.sync_copy(out, x)
+@pytest.mark.parametrize("later_stores", [0, 12], ids=["recent", "long ago"])
+@both
+def test_the_two_halves_of_a_word_are_apart(bug, later_stores):
+    def kernel(x, out, sem):
+        halves = out.bitcast(jnp.uint16)
+        copy = pltpu.async_copy(x, halves.at[0], sem)  # !
+        for _ in range(later_stores):
+            pltpu.sync_copy(x, halves.at[1])
+        halves[1 - bug : 2 - bug] = jnp.full((1, 128), 2, jnp.uint16)  # !
+        copy.wait()
 
-    x = jnp.zeros((8, 128))
-    simulate(from_hbm(kernel, like(8, 128)), x).is_clean(np.ones((8, 128)))
-    assert not x.any()
+    outcome = simulate(from_hbm(kernel, like(1, 128, dtype=jnp.uint32), DMA), np.ones(128, np.uint16))
+    outcome.findings = [each for each in outcome.findings if each.kind != "illegal"]  # a row is not a whole tile
+    if bug:
+        assert "write-before-wait" in {finding.code for finding in outcome.findings}
+    else:
+        outcome.is_clean(np.full((1, 128), 0x20001))
+
+
+@both
+def test_a_copy_onto_the_same_elements_changes_nothing(bug):
+    def kernel(x, out, sem):
+        pltpu.sync_copy(x, out)
+        pltpu.async_copy(out.at[:16], out.at[pl.ds(8 * bug, 16)], sem).wait()  # !
+
+    x = normal(24, 128)
+    simulate(from_hbm(kernel, like(24, 128), DMA), x).is_clean_unless(bug, "overlapping-copies", x)
 
 
 @pytest.mark.parametrize("rows", [0, 8])

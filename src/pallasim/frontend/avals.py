@@ -18,6 +18,10 @@ def is_ref(aval: Any) -> bool:
     return isinstance(aval, state.AbstractRef)
 
 
+def is_semaphore(aval: Any) -> bool:
+    return aval.dtype.name in _SEMAPHORES
+
+
 def is_key(aval: Any) -> bool:
     return bool(dtypes.issubdtype(aval.dtype, dtypes.prng_key))
 

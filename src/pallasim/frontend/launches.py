@@ -9,6 +9,7 @@ from typing import Any
 from pallasim.chips import Chip
 from pallasim.findings import Location
 from pallasim.frontend import avals, compiler_flags, primitives  # noqa: F401  (importing `primitives` registers the rules)
+from pallasim.frontend.enclosing_program import surroundings
 from pallasim.frontend.source_lines import other_sites
 from pallasim.frontend.translator import Unsupported, opened
 from pallasim.ir import INDEX, Allocation, Builder, DeviceMesh, Kernel, Program, RefType, Value
@@ -26,6 +27,7 @@ class Launch:
     mesh: DeviceMesh
     chip: Chip
     hlo_metadata: str | None = None  # that the real lowering puts on its call, for profiles
+    module_hash: int | None = None  # of the module that the real lowering makes
 
     @property
     def jaxprs(self) -> list[Any]:
@@ -49,6 +51,7 @@ def translate(launch: Launch) -> Kernel:
         kernel = _unsupported_kernel(launch, Unsupported.from_error(error))
     kernel.options = kernel.options | compiler_flags.given()
     kernel.other_sites = other_sites(launch.site, launch.jaxprs[0])
+    kernel.surroundings = surroundings()
     for position, allocation in enumerate(dict.fromkeys([*kernel.inputs, *kernel.outputs, *kernel.uses])):
         allocation.name = allocation.name or f"ref {position}"
     return kernel

@@ -39,6 +39,8 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
     except Exception as error:
         return error
     for op in entry.operations:
+        if "backend_config" in op.attributes:
+            launch.module_hash = hash(str(op.attributes["backend_config"]))
         annotations: Any = op.attributes.get("mhlo.frontend_attributes", {})
         if "kernel_metadata" in annotations:
             launch.hlo_metadata = annotations["kernel_metadata"].value

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jax._src import core, state
+from jax._src import config, core, state
 from jax._src.interpreters import partial_eval
 from jax._src.pallas import core as pallas_core
 
@@ -11,6 +11,7 @@ from pallasim.frontend.launches import Launch
 from pallasim.frontend.primitives.control import allocations_of
 from pallasim.frontend.source_lines import argument_names, definition_of
 from pallasim.frontend.tpu_translator import TpuTranslator
+from pallasim.frontend.tpu_write_backs import number_write_backs
 from pallasim.frontend.translator import opened
 from pallasim.ir import INDEX, Allocation, HandleType, Kernel, Program, Value, constant
 from pallasim.ir.kernel import BlockShape
@@ -23,7 +24,18 @@ def translate_launch(launch: Launch) -> Kernel:
 def _kernel(launch: Launch, operands: list[Allocation], programs: list[Program], offset: int = 0) -> Kernel:
     aliases = {given + offset: output for given, output in dict(launch.params["input_output_aliases"]).items()}
     inputs, outputs = operands[: len(launch.inputs)], operands[len(launch.inputs) :]
-    return Kernel(launch.name, launch.site, "tpu", inputs, outputs, aliases, programs, launch.mesh, launch.options)
+    kernel = Kernel(launch.name, launch.site, "tpu", inputs, outputs, aliases, programs, launch.mesh, launch.options)
+    kernel.options["collective_id"] = _collective_id(launch, kernel)
+    number_write_backs(kernel)
+    return kernel
+
+
+def _collective_id(launch: Launch, kernel: Kernel) -> object:
+    """What names the kernel's barrier semaphore, as `_lowered_to_custom_call_config` in tpu_custom_call.py has it."""
+    mode = getattr(config, "jax_pallas_auto_assign_collective_ids", None)
+    given = None if mode is not None and mode.value == "override" else launch.options.get("collective_id")
+    tags = (op.attributes["allocation"].details for op in kernel.walk() if op.name == "barrier_semaphore")
+    return next(each for each in (given, *tags, ("module", launch.module_hash)) if each is not None)
 
 
 def _start(tr: TpuTranslator, rank: int, operands: list[Allocation]) -> tuple[list[Value], list[Value]]:
@@ -56,7 +68,7 @@ def _on_meshes(launch: Launch) -> Kernel:
         given = [ref if avals.is_ref(var.aval) else tr.load(ref) for ref, var in zip(refs, jaxpr.invars, strict=False)]
         # Other cores may use this one's scratch after it has finished, so it lasts as long as the launch.
         tr.call_in_scope(jaxpr, [*given, *map(tr.alloc, scratch)], [])
-        programs.append(Program(kind, tuple(mesh.shape.values()), tr.block))
+        programs.append(Program(kind, tuple(mesh.shape.values()), tr.finish()))
     return _kernel(launch, operands, programs)
 
 
@@ -67,9 +79,9 @@ def _pipelined(launch: Launch) -> Kernel:
     mappings = [None] * prefetched + list(grid.block_mappings)
     names = argument_names(jaxpr)
     arrays = [*launch.inputs, *launch.outputs]
-    pinned = _pinned_in_vmem(launch, [None] * bounds_count + mappings, bounds_count)
+    pinned = _pinned(launch, [None] * bounds_count + mappings, bounds_count)
     operands = [
-        tr.allocation(name, _as_ref(aval), "vmem" if position in pinned else "hbm")
+        tr.allocation(name, _as_ref(aval), pinned.get(position, "hbm"))
         for position, (name, aval) in enumerate(zip(["the grid"] * bounds_count + names, arrays, strict=False))
     ]
     _, refs = _start(tr, 1, operands)
@@ -98,22 +110,29 @@ def _pipelined(launch: Launch) -> Kernel:
     # Which core runs an index matters only to a kernel that addresses one.
     addresses_cores = any(op.name == "peer" and op.named("core") for op in step.walk())
     cores = launch.chip.cores if addresses_cores and any(parallel) else 1
-    return _kernel(launch, operands, [Program("tensorcore", (cores,), tr.block)], bounds_count)
+    return _kernel(launch, operands, [Program("tensorcore", (cores,), tr.finish())], bounds_count)
 
 
-def _pinned_in_vmem(launch: Launch, mappings: list[Any], offset: int) -> set[int]:
-    """Outputs declared in VMEM and taken whole, and their aliases, need no pipeline and outlive the launch."""
+def _pinned(launch: Launch, mappings: list[Any], offset: int) -> dict[int, str]:
+    """The memory of each operand that XLA is told to keep on the chip, and that the kernel takes whole.
 
-    def whole(position: int) -> bool:
+    These need no pipeline and outlive the launch. An alias lies where its output does.
+    """
+
+    def whole(position: int, space: str) -> bool:
         mapping = mappings[position]
-        return bool(mapping) and mapping.has_trivial_window() and mapping.block_aval.shape == mapping.array_aval.shape
+        if not mapping or avals.space_of(mapping.block_aval.memory_space, "vmem")[0] not in (space, "hbm"):
+            return False
+        return mapping.has_trivial_window() and mapping.block_aval.shape == mapping.array_aval.shape
 
-    sources = {output: given + offset for given, output in dict(launch.params["input_output_aliases"]).items()}
-    pinned: set[int] = set()
-    for output, aval in enumerate(launch.params["out_avals"]):
-        positions = {len(launch.inputs) + output, sources.get(output, len(launch.inputs) + output)}
-        if avals.space_of(getattr(aval, "memory_space", None), "hbm")[0] == "vmem" and all(map(whole, positions)):
-            pinned |= positions
+    count = len(launch.inputs)
+    sources = {count + output: given + offset for given, output in dict(launch.params["input_output_aliases"]).items()}
+    pinned: dict[int, str] = {}
+    for position, aval in enumerate([*launch.inputs, *launch.params["out_avals"]]):
+        space, _ = avals.space_of(getattr(aval, "memory_space", None), "hbm")
+        positions = {position, sources.get(position, position)}
+        if space in ("vmem", "smem") and position not in sources.values() and all(whole(p, space) for p in positions):
+            pinned |= dict.fromkeys(positions, space)
     return pinned
 
 

@@ -12,8 +12,11 @@ from jax.experimental.pallas import tpu as pltpu
 from pallasim.dtypes import FLOAT32, INT32, bit_width
 from pallasim.frontend import avals
 from pallasim.frontend.primitives.refs import as_value
-from pallasim.frontend.translator import Translator, Unsupported
-from pallasim.ir import Allocation, HandleType, RefType, Value, constant
+from pallasim.frontend.tpu_annotations import check_annotations
+from pallasim.frontend.tpu_unions import Union, guard_members
+from pallasim.frontend.translator import Translator
+from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
+from pallasim.ir.simplify import simplify
 
 # An address in an MXU's accumulators is a register's worth of results: four rows.
 _ROWS_PER_ADDRESS = 4
@@ -25,12 +28,42 @@ class TpuTranslator(Translator):
         super().__init__(*arguments)
         self.meshes = meshes
         self._fixed = fixed
+        self._members: dict[Value, list[Value]] = {}  # of each `RefUnion`
+        self._annotates = False
 
     def allocation(self, name: str, aval: Any, default_space: str | None = None) -> Allocation:
         if hasattr(aval, "refs"):
-            raise Unsupported("a union of refs on a TPU", "allocate its members as separate buffers")
+            return self._union(name or "union", aval)
         type = avals.ref_type(aval, default_space or ("smem" if self.core_kind == "scalar_subcore" else "vmem"))
         return Allocation(name, type, self.site, self._tile(type))
+
+    def _union(self, name: str, aval: Any) -> Allocation:
+        groups = [jax.tree.flatten_with_path(group)[0] for group in aval.refs]
+        union = Union(
+            [
+                [self.allocation(f"{name}[{number}]{jax.tree_util.keystr(path)}", member) for path, member in group]
+                for number, group in enumerate(groups)
+            ]
+        )
+        union.share_memory()
+        return Allocation(name, replace(union.members[0].type, shape=(0,)), self.site, details=union)
+
+    def alloc(self, allocation: Allocation) -> Value:
+        if not isinstance(allocation.details, Union):
+            return super().alloc(allocation)
+        union = Value(allocation.type, roots=frozenset([allocation]))
+        self._members[union] = [*map(self.alloc, allocation.details.members)]
+        return union
+
+    def finish(self) -> Block:
+        """The program, with the checks that its unions and annotations need."""
+        if self._members or self._annotates:
+            simplify(self.block)  # so that a load which never happens is not checked
+        if self._members:
+            guard_members(self.block, self._members)
+        if self._annotates:
+            check_annotations(self.block)
+        return self.block
 
     def fixed_allocation(self, name: str, aval: Any) -> Allocation:
         """For what the hardware has one of, however often a kernel asks for it."""
@@ -54,7 +87,15 @@ class TpuTranslator(Translator):
     def transform(self, ref: Value, transform: Any) -> Value:
         match type(transform).__name__:
             case "AccessAssumptionTransform":
-                return ref
+                promised = transform.assumption
+                if not (promised.no_store or promised.no_hazard_no_deps):
+                    return ref
+                self._annotates = True
+                return self.value(
+                    "annotate", [ref], ref.type, no_store=promised.no_store, no_deps=promised.no_hazard_no_deps
+                )
+            case "ExtractAliasedRef":
+                return self._members[ref][transform.idx]
             case "MemorySpaceCastTransform":
                 assert isinstance(ref.type, RefType)
                 space, _ = avals.space_of(transform.memory_space, ref.type.space)
@@ -94,9 +135,11 @@ class TpuTranslator(Translator):
         sizes = dict(zip(self.mesh.names, self.mesh.shape, strict=True))
         given = {}
         for key, index in device.items():
+            key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
             if not isinstance(key, tuple) or key[0] not in sizes:
                 given[key] = as_value(index)
                 continue
+            self.emit("joint_index", [as_value(index)], axes=key, size=math.prod(sizes[each] for each in key))
             for position, name in enumerate(key):
                 inner, size = math.prod(sizes[each] for each in key[position + 1 :]), sizes[name]
                 if inner.bit_count() == 1:

@@ -34,6 +34,18 @@ class BlockShape:
     reloads: bool = False  # RevisitMode.ANY
 
 
+@dataclass(frozen=True)
+class Surroundings:
+    """What the XLA program around a kernel's launches does."""
+
+    key: object = field(default_factory=object)  # stands for the kernel in `follows`
+    follows: frozenset[object] = frozenset()  # the kernels that can come before it with no collective in between
+    empty_inputs: frozenset[int] = frozenset()  # those that come from `lax.empty`
+    # By output: a line that uses it before any later launch has taken the semaphores that this one returns.
+    early_reads: dict[int, Location] = field(default_factory=dict)
+    early_writes: dict[int, Location] = field(default_factory=dict)
+
+
 @dataclass(eq=False)
 class Program:
     """`body` takes the device's number, the core's indices, and a ref to each input and output."""
@@ -60,6 +72,7 @@ class Kernel:
     current_call: Callable[[], object] = lambda: None  # gives one object for all the launches of one call of it
     # The kernel's definition and the line that launches it. Which of them `site` is depends on what JAX has kept.
     other_sites: tuple[Location, ...] = ()
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
     def walk(self) -> Iterator[Op]:
         for program in self.programs:

@@ -91,10 +91,16 @@ class Semaphore:
         foreseen = self._unsent.pop((signal.slot, signal.time), None) if self._unsent else None
         if foreseen and covers(signal.clock, foreseen.clock):
             return
-        for proof in self._proofs.values():
-            if proof.is_contested_by(signal):
-                thread.machine.new_rivals.setdefault(self.key, []).append(signal)
-                return
+        if self.is_contested_by(signal):
+            thread.machine.new_rivals.setdefault(self.key, []).append(signal)
+
+    def is_contested_by(self, signal: Signal) -> bool:
+        """Whether some wait that has passed would have proved less, had this signal come before it."""
+        return any(proof.is_contested_by(signal) for proof in self._proofs.values())
+
+    @property
+    def was_awaited(self) -> bool:
+        return bool(self._proofs)
 
     def wait(self, thread: Thread, site: Location, amount: int, decrement: bool = True) -> None:
         while self.value < amount:

@@ -20,9 +20,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pallasim.dtypes import bit_width, raw_bits, unsigned
 from pallasim.findings import Finding, Location
 from pallasim.machine.clocks import Clock
-from pallasim.machine.views import View
+from pallasim.machine.views import StridedView, View
 
 if TYPE_CHECKING:
     from pallasim.machine.threads import Thread
@@ -85,7 +86,7 @@ class _History:
             yield access
 
     def then(self, access: Access) -> _History:
-        if access.kind is WRITE:
+        if _replaces_history(access):
             return _History(access)
         after = _History(self.write)
         after.others, after.length, after.limit = (access, self.others), self.length + 1, self.limit
@@ -138,8 +139,12 @@ class Shadow:
                     found.append(history.write)
                 if history.kinds and (kind is WRITE or history.kinds != {kind}):
                     found += [
-                        other for other in history.since() if other.kind is not kind and not other.precedes(clock)
+                        other
+                        for other in history.since()
+                        if (kind is WRITE or other.kind is not kind) and not other.precedes(clock)
                     ]
+        if found and _splits_elements(view):
+            return [other for other in found if not _splits_elements(other.view) or _share_bits(view, other.view)]
         return found
 
     def record(self, access: Access) -> None:
@@ -191,8 +196,9 @@ class Shadow:
         region = table[index]
         numbers, lengths = _runs(region)
         successors: dict[int, int] = {}
+        replaces = _replaces_history(access)
         for number, length in zip(numbers, lengths, strict=True):
-            key = 0 if access.kind is WRITE else number
+            key = 0 if replaces else number
             if key not in successors:
                 successors[key] = self._add(self._histories[number].then(access))
             self._counts[successors[key]] += length
@@ -210,6 +216,27 @@ class Shadow:
         number = self._spare_numbers.pop() if self._spare_numbers else len(self._histories)
         self._histories[number], self._counts[number] = history, 0
         return number
+
+
+def _replaces_history(access: Access) -> bool:
+    return access.kind is WRITE and not _splits_elements(access.view)
+
+
+def _splits_elements(view: View) -> bool:
+    """Whether it can touch just a part of an element, through a bitcast to a narrower type."""
+    width = bit_width(view.buffer.array.dtype) if view.array is None else 0
+    while view.array is None:
+        if bit_width(view.dtype) < width:
+            return True
+        view = view.parent
+    return False
+
+
+def _share_bits(view: View, other: View) -> bool:
+    marks = StridedView(view.buffer, np.zeros_like(view.buffer.array))
+    ones = np.array((1 << bit_width(view.dtype)) - 1, unsigned(view.dtype)).view(view.dtype)
+    view.rebased(marks).write(np.broadcast_to(ones, view.shape))
+    return bool(raw_bits(other.rebased(marks).read()).any())
 
 
 def _row_of(view: View) -> int | None:

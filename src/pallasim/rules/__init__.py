@@ -3,9 +3,26 @@
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet
 from pallasim.ir import Kernel
-from pallasim.rules import capacity, gpu_capacity, gpu_generations, mosaic, sparsecore_accesses, sparsecore_capacity
+from pallasim.rules import (
+    capacity,
+    gpu_capacity,
+    gpu_generations,
+    matrix_units,
+    mosaic,
+    sparsecore_accesses,
+    sparsecore_capacity,
+    vector_subcores,
+)
 
-_RULES = (capacity.check, sparsecore_capacity.check, gpu_capacity.check, gpu_generations.check, *mosaic.RULES)
+_RULES = (
+    capacity.check,
+    sparsecore_capacity.check,
+    gpu_capacity.check,
+    gpu_generations.check,
+    matrix_units.check,
+    vector_subcores.check,
+    *mosaic.RULES,
+)
 _MIRRORS = (sparsecore_accesses.check,)
 
 

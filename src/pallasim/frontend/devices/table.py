@@ -87,6 +87,8 @@ def _tpu(version: tpu_info.ChipVersion) -> Chip:
         vmem_bytes=info.vmem_capacity_bytes,
         lanes=info.num_lanes,
         sublanes=info.num_sublanes,
+        mxus=info.num_mxus,
+        mxu_size=info.mxu_column_size,
         bytes_per_second=info.mem_bw_bytes_per_second,
         bf16_ops_per_second=info.bf16_ops_per_second,
         sparse_core=None

@@ -3,9 +3,11 @@
 from typing import Any
 
 from jax._src import state
+from jax._src.pallas.mosaic import pipeline
 
 from pallasim.frontend import avals
-from pallasim.frontend.source_lines import argument_names, definition_of
+from pallasim.frontend.primitives.pipelines import origin_of
+from pallasim.frontend.source_lines import argument_names, called_from, definition_of
 from pallasim.frontend.translator import Translator, Unsupported, opened, translates
 from pallasim.ir import INDEX, Allocation, Block, Op, Value, constant
 
@@ -111,7 +113,13 @@ def allocations_of(tr: Translator, jaxpr: Any, start: int = 0) -> list[Allocatio
 @translates("run_scoped")
 def _run_scoped(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
     jaxpr, _ = opened(eqn.params["jaxpr"])
-    return tr.call_in_scope(jaxpr, operands, allocations_of(tr, jaxpr, len(operands) - len(jaxpr.constvars)))
+    start = len(tr.block.ops)
+    results = tr.call_in_scope(jaxpr, operands, allocations_of(tr, jaxpr, len(operands) - len(jaxpr.constvars)))
+    # The traceback of a `sync_copy` ends at the scope of its semaphore, so only this equation shows who called it.
+    if called_from(eqn.source_info.traceback, pipeline, "sync_copy"):
+        for copy in (op for op in tr.block.ops[start:] if op.name == "dma_start"):
+            copy.attributes |= origin_of(eqn)
+    return results
 
 
 @translates("empty_ref")

@@ -1,7 +1,8 @@
-"""`emit_pipeline`, where JAX is set to keep it as a primitive until lowering.
+"""`emit_pipeline`.
 
-JAX's lowering rules expand it into the copies and loops that it otherwise traces at once, and differ from version to
-version. So those rules run here too, on IR values, with the translator standing in for the rest of the lowering.
+JAX can be set to keep it as a primitive until lowering. Its lowering rules then expand it into the copies and loops
+that it otherwise traces at once, and differ from version to version. So those rules run here too, on IR values, with
+the translator standing in for the rest of the lowering.
 """
 
 from types import SimpleNamespace
@@ -12,8 +13,22 @@ from jax._src.pallas.mosaic import lowering, pipeline
 
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.translator import Translator, translates
 from pallasim.ir import Value, constant
+
+
+def origin_of(eqn: Any) -> dict[str, bool]:
+    """A copy's attributes: whether `emit_pipeline` starts it, and whether it writes a step's block back."""
+
+    def within(function: str | None) -> bool:
+        return called_from(eqn.source_info.traceback, pipeline, function)
+
+    if not within(None):
+        return {}
+    # `map_outputs` makes the copies of `no_pipelining`, and after the loop those of blocks that never move.
+    writes_back = within("_copy_out") or (within("map_outputs") and not within("_sync_copy_out"))
+    return {"pipelined": True, "writes_back": True} if writes_back else {"pipelined": True}
 
 
 class _Context(SimpleNamespace):

@@ -7,12 +7,13 @@ from jax._src.pallas.mosaic import primitives as tpu_primitives
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.frontend import avals
+from pallasim.frontend.primitives.pipelines import origin_of
 from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.primitives.shapes import transpose
 from pallasim.frontend.source_lines import called_from
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import translates
-from pallasim.ir import INDEX, Value, constant
+from pallasim.ir import INDEX, RefType, Value, constant
 from pallasim.ir.builder import positions_of
 from pallasim.products import product_on
 
@@ -48,10 +49,6 @@ def _whole_slot(tr: TpuTranslator, part: Value, semaphore: Value) -> Value:
     if isinstance(first, tuple):
         first = first[0], constant(slots.type.shape[0] // semaphores.type.shape[0]), 1
     return tr.index(slots, [first])
-
-
-def origin_of(eqn: Any) -> dict[str, bool]:
-    return {"pipelined": True} if called_from(eqn.source_info.traceback, pipeline) else {}
 
 
 @translates("dma_wait")
@@ -95,8 +92,9 @@ def _barrier_semaphore(tr: TpuTranslator, eqn: Any) -> Value:
 
 @translates("has_memory_space")
 def _has_memory_space(tr: TpuTranslator, eqn: Any, ref: Value) -> Value:
-    """XLA may place an operand in `pl.ANY` anywhere; here it is always in HBM."""
-    return constant(avals.space_of(eqn.params["memory_space"], "hbm")[0] == "hbm", BOOL)
+    """XLA may place an operand in `pl.ANY` anywhere. Here it is in HBM, unless its type says otherwise."""
+    assert isinstance(ref.type, RefType)
+    return constant(avals.space_of(eqn.params["memory_space"], "hbm")[0] == ref.type.space, BOOL)
 
 
 @translates("matmul_push_rhs")

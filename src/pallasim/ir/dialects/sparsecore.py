@@ -14,6 +14,7 @@ SIGNATURES = {
     # Indirect copies: `indices`, an array or a ref, picks rows of the source or of the target. add; ignored
     "gather_start": Signature("source target indices semaphore", writes=("target",)),
     "scatter_start": Signature("source target indices semaphore", writes=("target",)),
+    "scatter_read": Signature("semaphore"),  # precedes a `dma_wait` that proves only the reads of scatters done
     # Copies out of VMEM that have no semaphore of their own.
     "streams_read": Signature("source"),  # waits until all that read `source` have done so
     "streams_written": Signature("semaphore"),  # waits for all, which are counted on a hidden semaphore

@@ -2,7 +2,17 @@
 
 from pallasim.targets import common
 from pallasim.targets.target import Target
-from pallasim.targets.tpu import copies, cores, pipeline, sparsecore, tensorcore
+from pallasim.targets.tpu import (
+    annotations,
+    copies,
+    cores,
+    matrix_units,
+    pipeline,
+    prng,
+    sparsecore,
+    unions,
+    written_blocks,
+)
 from pallasim.targets.tpu.launch import run
 
 TARGET = Target(
@@ -10,7 +20,11 @@ TARGET = Target(
     | cores.OPERATIONS
     | copies.OPERATIONS
     | pipeline.OPERATIONS
-    | tensorcore.OPERATIONS
+    | written_blocks.OPERATIONS
+    | unions.OPERATIONS
+    | annotations.OPERATIONS
+    | prng.OPERATIONS
+    | matrix_units.OPERATIONS
     | sparsecore.OPERATIONS,
     run,
 )

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.findings import Location
+from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.proofs import Signal
+from pallasim.machine.races import describe
 from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.shadow import IN_FLIGHT, READ, Access, Shadow
 from pallasim.machine.steps import Step
@@ -151,6 +152,8 @@ class Carried:
         for key, core, semaphore in self._semaphores:
             count = None
             if finished and semaphore.value:
+                for side in (side for copy in semaphore.copies for side in copy.accesses or ()):
+                    _check_early_use(core, side)
                 signals = [(s.sender, s.site, s.amount, self._regions_of(core, s)) for s in semaphore.unconsumed()]
                 finding = semaphore.left_nonzero(kernel.site, "when the program ends", "is left so by this launch")
                 placed = replace(finding, notes=(core.machine.where(core),))
@@ -169,6 +172,25 @@ class Carried:
             elif side.time == IN_FLIGHT and buffer.key and buffer.key.details is None:
                 access.release(side.thread, self._job.kernel.site, buffer)  # scratch does not last
         return regions
+
+
+def _check_early_use(core: Core, side: Access) -> None:
+    """For a copy that outlives its launch. Which part of an array XLA uses is not known, so it must cover all."""
+    kernel, buffer = core.device.job.kernel, side.view.buffer
+    if side.time != IN_FLIGHT or buffer.key not in kernel.outputs or side.view.byte_count < buffer.view().byte_count:
+        return
+    position, around = kernel.outputs.index(buffer.key), kernel.surroundings
+    write = around.early_writes.get(position)
+    if use := write or (None if side.kind is READ else around.early_reads.get(position)):
+        doing = "reading" if side.kind is READ else "writing"
+        finding = Finding(
+            kind="data-race",
+            code="write-before-wait" if write else "read-before-wait",
+            message=f"`{buffer.name}` is {'written' if write else 'read'} while a copy is still {doing} it",
+            locations=(use.labelled("uses the array without the copy's semaphore"), describe(side)),
+            help="first pass the array and the semaphore to a launch that waits, and use the array that it returns",
+        )
+        core.machine.report(finding, core)
 
 
 def _in_flight(core: Core, site: Location, view: View, kind: str, semaphore: Semaphore) -> Access:

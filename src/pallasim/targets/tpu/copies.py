@@ -3,12 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pallasim.findings import Finding, Location
 from pallasim.machine import access, bounds
 from pallasim.machine.access import element
-from pallasim.machine.views import StridedView, View
+from pallasim.machine.shadow import READ
+from pallasim.machine.views import MappedView, StridedView, View
 from pallasim.targets.tpu.cores import Core
 from pallasim.targets.tpu.entry import check_signal
+from pallasim.targets.tpu.written_blocks import check_write_back
 
 
 def on_peer(view: View, peer: Core | None) -> View:
@@ -30,6 +34,7 @@ def _dma_start(
     peer: Core | None,
     add: bool = False,
     pipelined: bool = False,
+    output: int | None = None,
 ) -> None:
     size = target.byte_count
     if size != source.byte_count or source.dtype != target.dtype:
@@ -43,7 +48,13 @@ def _dma_start(
     arrived = element(core, site, on_peer(semaphore, peer))
     sent = None if source_semaphore is None else element(core, site, source_semaphore)
     target, engine = on_peer(target, peer), bounds.PIPELINE if pipelined else "copy"
-    read, write = access.copy(core, site, source, target, sent or arrived, arrived, add=add, engine=engine)
+    if output is not None:
+        check_write_back(core, site, target, output)
+    if source.buffer is target.buffer and not add and _same_elements(source, target):
+        # It changes nothing. `emit_pipeline` makes such copies under `no_pipelining`, of refs that need no buffer.
+        read = write = access.begin(core, site, source, READ, engine, arrived)
+    else:
+        read, write = access.copy(core, site, source, target, sent or arrived, arrived, add=add, engine=engine)
     if core.transfers:
         for side in (read, write):
             if transfers := core.transfers.get(side.view.buffer):
@@ -51,6 +62,14 @@ def _dma_start(
     if sent is not None:
         sent.signal(core, site, size if sent.counts_bytes else 1, (read,))
     arrived.signal(core, site, size if arrived.counts_bytes else 1, (read, write) if sent is None else (write,))
+
+
+def _same_elements(source: View, target: View) -> bool:
+    """For two views of one buffer that have the same size."""
+    if source.array is not None and target.array is not None:
+        return source.array.__array_interface__ == target.array.__array_interface__
+    first, second = (MappedView(view, (...,)).offsets for view in (source, target))
+    return np.array_equal(first, second)
 
 
 def _let_fetch_inputs(core: Core, peer: Core) -> None:
@@ -93,7 +112,7 @@ def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
 
 def _signal(core: Core, site: Location, semaphore: View, amount: int, peer: Core | None) -> None:
     if peer is not None and peer.device.started and peer.device is not core.device:
-        check_signal(core, site, semaphore, peer.device)
+        check_signal(core, site, semaphore, peer, amount)
     element(core, site, on_peer(semaphore, peer)).signal(core, site, amount)
 
 

@@ -45,6 +45,8 @@ class Device:
         self.sharing = sharing_of(job.kernel)
         self.started: tuple[int, int] | None = None  # the epoch, unless all devices start together
         self.greeted_by: dict[int, Location] = {}  # the devices that signal its barrier semaphore
+        # Those signals that a core sends before it has waited on that semaphore: sender, receiver, line and amount.
+        self.first_signals: list[tuple[Core, Core, Location, int]] = []
         self.cores: dict[tuple[str, tuple[int, ...]], Core] = {}
         self.views: dict[tuple[Allocation, object], View] = {}  # by allocation and holder
 
@@ -181,6 +183,21 @@ def _locate(
     return device.cores[kind, indices]
 
 
+def _joint_index(core: Core, site: Location, index: int, axes: tuple[Any, ...], size: int) -> None:
+    """JAX takes each coordinate modulo its axis (`_device_id_dict_to_mesh` in pallas/primitives.py)."""
+    if not 0 <= index < size:
+        finding = Finding(
+            kind="out-of-bounds",
+            code="no-such-device",
+            message=f"there is no device {index} along the axes {axes}, which have {size} together",
+            locations=(site.labelled(f"sends to device {index} of {size}"),),
+            notes=("JAX does not document it, but its lowering wraps an index over joint axes",),
+            severity="warning",
+            help="wrap the index with `%`, or skip the edge with `pl.when`",
+        )
+        core.machine.report(finding, core)
+
+
 def never_launched(site: Location, absent: list[int]) -> Finding:
     others = f" and {len(absent) - 1} more do" if len(absent) > 1 else " does"
     return Finding(
@@ -203,4 +220,10 @@ def _no_such(core: Core, site: Location, what: str, reason: str) -> None:
     core.machine.halt(finding, core)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "barrier_semaphore": _alloc, "free": free, "peer": _peer}
+OPERATIONS: dict[str, Callable[..., Any]] = {
+    "alloc": _alloc,
+    "barrier_semaphore": _alloc,
+    "free": free,
+    "peer": _peer,
+    "joint_index": _joint_index,
+}

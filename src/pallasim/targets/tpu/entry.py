@@ -36,12 +36,15 @@ def order_starts(devices: list[Device]) -> None:
             first.guard_entry(buffer)
 
 
-def check_signal(core: Core, site: Location, semaphore: View, device: Device) -> None:
+def check_signal(core: Core, site: Location, semaphore: View, peer: Core, amount: int) -> None:
     """For a signal to another device that starts by itself."""
+    device = peer.device
     assert device.started
     allocation, kernel, (slot, time) = semaphore.buffer.key, device.job.kernel, device.started
     if allocation is device.sharing.barrier:
         device.greeted_by[core.device.number] = site
+        if not semaphore.array.item().was_awaited:
+            device.first_signals.append((core, peer, site, amount))
     elif core.clock.get(slot, 0) < time and allocation not in kernel.inputs:
         finding = Finding(
             kind="data-race",

@@ -7,16 +7,20 @@ from pallasim.chips import Chip
 from pallasim.machine.clocks import widen
 from pallasim.machine.machine import Machine
 from pallasim.targets.common import operand_buffers, seal_outputs
+from pallasim.targets.inputs import check_inputs
 from pallasim.targets.target import Job
 from pallasim.targets.tpu.carried import Carried
 from pallasim.targets.tpu.cores import Core, Device
 from pallasim.targets.tpu.entry import check_pattern, missing_at_default_barrier, order_starts
+from pallasim.targets.tpu.matrix_units import check_drained
+from pallasim.targets.tpu.next_launch import check_overlap
 from pallasim.targets.tpu.sharing import sharing_of
 
 _MANY_DEVICES = 16  # beyond it, joining dictionaries costs more than calling NumPy
 
 
-def run(machine: Machine, job: Job) -> None:
+def run(machine: Machine, job: Job, looks_back: bool = True) -> None:
+    """`looks_back` is whether to check that the launch before can overlap this one."""
     kernel = job.kernel
     shared = sharing_of(kernel).shared_operands(machine.settings.isolate)
     peers: dict[int, Device] = {}
@@ -24,6 +28,8 @@ def run(machine: Machine, job: Job) -> None:
         peers[number] = Device(job, number, peers, operand_buffers(kernel, operands, shared))
     try:
         _run_on(machine, job, list(peers.values()))
+        if machine.finished and looks_back:
+            check_overlap(machine, job, list(peers.values()), partial(run, looks_back=False))
     finally:
         for device in peers.values():
             device.dismantle()
@@ -50,7 +56,9 @@ def _run_on(machine: Machine, job: Job, devices: list[Device]) -> None:
         check_pattern(machine, job, devices)
         for core in cores:
             _check_semaphores(core)
+            check_drained(core)
     for device in devices:
+        check_inputs(machine, job, device.number, device.operands)
         seal_outputs(machine, kernel, device.operands)
     carried.save(machine.finished)
 

@@ -8,6 +8,7 @@ from typing import Any
 from pallasim.findings import Location
 from pallasim.machine.views import View
 from pallasim.targets.tpu.cores import Core, free
+from pallasim.targets.tpu.matrix_units import check_drained
 from pallasim.targets.tpu.transfers import Transfers
 from pallasim.targets.tpu.windows import InputWindow, OutputWindow, Window
 
@@ -35,6 +36,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     for number, fixed in enumerate(_product(outer)):
         if number:
             free(core, site, *scratch)
+            check_drained(core)
             core.units.clear()
             core.start_timeline(before)
         inner = [(index,) if flag else axis for index, axis, flag in zip(fixed, axes, parallel, strict=True)]

@@ -9,7 +9,8 @@ from pallasim.ir import Allocation, Kernel
 
 class Sharing:
     def __init__(self, kernel: Kernel) -> None:
-        remote = [op for op in kernel.walk() if op.name in ("dma_start", "fetch_and_add") and op.named("peer")]
+        senders = ("dma_start", "fetch_and_add", "use_member")
+        remote = [op for op in kernel.walk() if op.name in senders and op.named("peer")]
         self.remote = frozenset(root for op in remote for ref in op.named(*op.signature.writes) for root in ref.roots)
         self.signalled = frozenset(
             root
@@ -26,9 +27,7 @@ class Sharing:
         self.has_default_barrier = (
             kernel.communicates and not barriers and not kernel.options.get("skip_device_barrier")
         )
-        # Without an id or a tag, JAX gives the kernel a barrier semaphore of its own.
-        ids = kernel.options.get("collective_id"), self.barrier and self.barrier.details, kernel.site
-        self.collective_id = next(each for each in ids if each is not None)
+        self.collective_id = kernel.options.get("collective_id")
         semaphores = [each for each in (*kernel.inputs, *kernel.outputs) if each.type.holds != "data"]
         self.lasting = frozenset([*semaphores, *barriers])  # the semaphores that outlive the launch
         self._waits = [op.operands for op in kernel.walk() if op.name == "dma_wait"]

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.machine import access
+from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.shadow import IN_FLIGHT, READ, WRITE
 from pallasim.machine.views import MappedView, StridedView, View
 from pallasim.targets.tpu.cores import Core
@@ -82,7 +84,28 @@ def _indirect_start(
         picked = _rows(table, rows[wanted])
         source, target = (picked, local) if gathers else (local, picked)
         accesses += access.copy(core, site, source, target, arrived, arrived, add=add)
+        if not gathers and not add and (row := _contested_row(rows[wanted], picked, local)) is not None:
+            core.machine.report(_repeated_row(site, table, row), core)
     arrived.signal(core, site, size if arrived.counts_bytes else 1, accesses)
+
+
+def _contested_row(rows: np.ndarray, written: View, source: View) -> int | None:
+    """A row to which a scatter has sent two different values, of which one is now missing."""
+    if len(set(rows.tolist())) == rows.size:
+        return None
+    lost = (raw_bits(written.read()) != raw_bits(source.read())).reshape(rows.size, -1).any(1)
+    return int(rows[lost.argmax()]) if lost.any() else None
+
+
+def _repeated_row(site: Location, table: View, row: int) -> Finding:
+    return Finding(
+        kind="data-race",
+        code="scatter-repeats-row",
+        message=f"this copy sends different values to one row of `{table}`, and either can come last",
+        locations=(site.labelled(f"names row {row} more than once"),),
+        severity="warning",
+        help="make the indices distinct, use `add=True`, or drop rows with the `ignored_value` of `plsc.Indices`",
+    )
 
 
 def _stray_index(
@@ -111,6 +134,29 @@ def _count_mismatch(site: Location, count: int, local: View) -> Finding:
     )
 
 
+class _Unfenced:
+    """Takes the place of the semaphore of a scatter's write that no wait can prove done any more."""
+
+    def __init__(self, semaphore: Semaphore, site: Location) -> None:
+        self._semaphore = semaphore
+        self._site = site
+
+    def __str__(self) -> str:
+        return str(self._semaphore)
+
+    def doubt(self) -> str:
+        return f"the `wait_read()` at line {self._site.line} frees only the scatter's source, and no fence follows it"
+
+
+def _scatter_read(core: Core, site: Location, semaphore: View) -> None:
+    """Scatters lack a write fence (`_dma_wait_lowering_rule` in JAX's sc_lowering.py), so their writes stay open."""
+    awaited = access.element(core, site, semaphore)
+    for copy in awaited.copies:
+        sides = copy.accesses or ()
+        if sides and sides[-1].kind is not READ and sides[-1].view.buffer.key.type.space != "vmem":
+            sides[-1].note, copy.accesses = _Unfenced(awaited, site), sides[:-1]
+
+
 def _streams_read(core: Core, site: Location, source: View) -> None:
     if shadow := source.buffer.shadow:
         reads = [
@@ -129,6 +175,7 @@ def _streams_written(core: Core, site: Location, semaphore: View) -> None:
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "gather_start": partial(_indirect_start, gathers=True),
     "scatter_start": partial(_indirect_start, gathers=False),
+    "scatter_read": _scatter_read,
     "streams_read": _streams_read,
     "streams_written": _streams_written,
 }

@@ -18,6 +18,7 @@ from pallasim.machine.steps import Key
 from pallasim.machine.views import View
 from pallasim.targets.tpu.cores import Core
 from pallasim.targets.tpu.transfers import Transfers
+from pallasim.targets.tpu.written_blocks import Box, WrittenBlocks, box_of, intersection, key_of
 
 
 class Window:
@@ -140,6 +141,10 @@ class OutputWindow(Window):
         self._visited: set[tuple[int, ...]] = set()
         self._handed_over: tuple[int, ...] | None = None  # the block that the last parallel index ended on
         self._compares = False
+        # Only blocks that start at any element, as `pl.Element` has them, can overlap without being the same.
+        unaligned = self.shape.steps != self.shape.sizes and not self._alias_is_used
+        self._written = WrittenBlocks() if unaligned else None
+        self._overlapped: list[Box] = []  # the parts of this block that earlier ones have written
 
     def move(self, indices: tuple[int, ...]) -> None:
         previous = self.indices or self._handed_over
@@ -149,6 +154,7 @@ class OutputWindow(Window):
         self.block = self.empty_block()
         if indices not in self._visited:
             self._visited.add(indices)
+            self._find_overlaps()
         elif self.shape.reloads and not self._compares:
             self.fill(self.block)
         elif not self._compares and not self._alias_is_used:  # through its alias, a kernel can reload a block itself
@@ -160,6 +166,14 @@ class OutputWindow(Window):
                 "what the block held is lost: order the grid so that the axes which its index ignores come last",
             )
             self.fill(self.block)
+
+    def _find_overlaps(self) -> None:
+        if self._written and self._keys is not None:
+            box = box_of(self._keys[0])
+            self._overlapped = [intersection(box, earlier) for earlier in self._written.add(box)]
+            if self._overlapped and self.shape.reloads:
+                self._overlapped = []
+                self.fill(self.block)
 
     def leave(self) -> None:
         self._write_back()
@@ -186,9 +200,25 @@ class OutputWindow(Window):
                 f"block {self.indices} belongs to more than one index",
                 'declare the axis "arbitrary", or give each index a block of its own',
             )
+        overlaps = [self.array.index(key_of(box)) for box in self._overlapped]
+        earlier, self._overlapped = [raw_bits(each.array).copy() for each in overlaps], []
         access.store(core, self.site, target, part.array)
+        if overlaps:
+            same = all(np.array_equal(raw_bits(new.array), old) for new, old in zip(overlaps, earlier, strict=True))
+            self._report_overlap(overlaps[0], same)
         if self.transfers:
             self.transfers.add_block(core, self.allocation, self.indices, target.array, fetch=False)
+
+    def _report_overlap(self, part: View, same: bool) -> None:
+        """With the same bytes, every order of the two write-backs gives the same result."""
+        self.report(
+            "broken-contract",
+            "output-blocks-overlap",
+            f"two blocks of `{self.allocation.name}` overlap, and write {'the same' if same else 'different'} values",
+            f"block {self.indices} covers {part}, which an earlier block has written",
+            "a whole block is written back, in no promised order: step by at least the size of a block",
+            severity="warning" if same else "error",
+        )
 
     def _report_lost_input(self) -> None:
         name = self.allocation.name

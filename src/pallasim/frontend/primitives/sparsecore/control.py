@@ -32,20 +32,13 @@ def _parallel_loop(tr: Translator, eqn: Any, *leaves: Value) -> list[Value]:
     return results
 
 
-def _require_vector_subcore(tr: Translator, function: str) -> None:
-    if tr.core_kind != "vector_subcore":
-        raise Unsupported(f"`{function}` on a scalar subcore", "JAX defines it only for a `VectorSubcoreMesh`")
-
-
 @translates(sc.barrier_p)
 def _barrier(tr: Translator, eqn: Any) -> None:
-    _require_vector_subcore(tr, "subcore_barrier")
     tr.emit("subcore_barrier")
 
 
 @translates(sc.fetch_and_add_p)
 def _fetch_and_add(tr: Translator, eqn: Any, ref: Value, value: Value, *indices_and_subcore: Value) -> Value:
-    _require_vector_subcore(tr, "fetch_and_add")
     *indices, subcore = indices_and_subcore
     peer = tr.value("peer", [None, subcore], HandleType("core"), kind="vector_subcore", logical=False)
     return tr.value("fetch_and_add", [tr.index(ref, indices), value, peer], INDEX)

@@ -9,9 +9,9 @@ from jax._src.pallas.mosaic import core as tpu_core
 from jax._src.pallas.mosaic import sc_core
 from jax._src.state import indexing
 
+from pallasim.frontend.primitives.pipelines import origin_of
 from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.primitives.sparsecore.overrides import on_sparsecore
-from pallasim.frontend.primitives.tpu import origin_of
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import Rule, Unsupported
 from pallasim.ir import RefType, Value
@@ -84,7 +84,10 @@ def _wait(general: Rule, tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
     if _indirect(other) or _indirect(awaited):
         # Its one semaphore counts the side in VMEM, whichever side the wait names.
         local = awaited if _indirect(other) else other
-        tr.emit("dma_wait", _resolved(tr, local, other_semaphore if semaphore is None else semaphore))
+        operands = _resolved(tr, local, other_semaphore if semaphore is None else semaphore)
+        if eqn.params.get("is_wait_send"):
+            tr.emit("scatter_read", operands[1:])
+        tr.emit("dma_wait", operands)
     elif semaphore is not None:
         general(tr, eqn, *leaves)
     elif eqn.params["is_wait_send"]:

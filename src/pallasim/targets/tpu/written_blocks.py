@@ -1,0 +1,90 @@
+"""The parts of an output that one pipeline has written back, to find a block that lands on an earlier one.
+
+"We do require that all invocations that write to a particular slice are consecutive" (docs/pallas/tpu/details.rst in
+JAX; `RevisitMode` in pallas/core.py).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.machine.steps import Key
+from pallasim.machine.views import View
+from pallasim.targets.tpu.cores import Core
+
+Box = tuple[tuple[int, int], ...]  # a start and a stop along each axis
+
+
+def box_of(key: Key) -> Box:
+    return tuple((part.start, part.stop) if type(part) is slice else (part, part + 1) for part in key[:-1])
+
+
+def key_of(box: Box) -> Key:
+    return (*(slice(*ends) for ends in box), ...)
+
+
+def intersection(first: Box, second: Box) -> Box:
+    return tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
+
+
+class WrittenBlocks:
+    """While blocks lie on the grid that the first one sets, finding an overlap is a look-up."""
+
+    def __init__(self) -> None:
+        self.last: Box | None = None
+        self._sizes: list[int] = []
+        self._by_cell: dict[tuple[int, ...], Box] = {}
+        self._boxes: np.ndarray | None = None
+
+    def add(self, box: Box) -> list[Box]:
+        """Returns the earlier blocks that overlap this one."""
+        self.last = box
+        if any(stop <= start for start, stop in box):
+            return []
+        if self._boxes is None:
+            self._sizes = self._sizes or [stop - start for start, stop in box]
+            axes = list(zip(box, self._sizes, strict=True))
+            if all(start % size == 0 and stop - start <= size for (start, stop), size in axes):
+                cell = tuple(start for start, _ in box)
+                earlier, self._by_cell[cell] = self._by_cell.get(cell), box
+                return [] if earlier is None else [earlier]
+            self._boxes = np.array([*self._by_cell.values()], np.int64).reshape(-1, len(box), 2)
+        boxes, new = self._boxes, np.array(box)
+        self._boxes = np.concatenate([boxes, new[None]])
+        overlapping = boxes[((boxes[..., 0] < new[:, 1]) & (new[:, 0] < boxes[..., 1])).all(1)]
+        return [tuple(map(tuple, each)) for each in overlapping.tolist()]
+
+
+def _pipeline_start(core: Core, site: Location, output: int) -> None:
+    core.units["written blocks", output] = WrittenBlocks()
+
+
+def check_write_back(core: Core, site: Location, target: View, output: int) -> None:
+    """For a copy out of `emit_pipeline`. With `no_pipelining`, each step copies its block, changed or not."""
+    written = core.units["written blocks", output]
+    if type(target.step) is not tuple or (box := box_of(target.step)) == written.last:
+        return
+    if earlier := written.add(box):
+        again = box in earlier
+        finding = Finding(
+            kind="broken-contract",
+            code="output-block-revisited" if again else "output-blocks-overlap",
+            message=f"`emit_pipeline` writes {target} back, over what an earlier step left there",
+            locations=(site.labelled(f"{'comes back to' if again else 'overlaps'} {_block(target, earlier[0])}"),),
+            notes=(
+                "`pl.Buffered` says that a block must not be visited again; the code that JAX emits does not reload "
+                "it, and keeps the later write if the earlier one has finished",
+            ),
+            severity="warning",
+            help="order the grid so that the axes which the block's index ignores come last, and keep blocks apart",
+        )
+        core.machine.report(finding, core)
+
+
+def _block(target: View, box: Box) -> View:
+    return target.parent.checked(key_of(box))
+
+
+OPERATIONS: dict[str, Callable[..., Any]] = {"pipeline_start": _pipeline_start}
