@@ -193,7 +193,10 @@ def test_emit_pipeline_does_not_keep_a_block_that_it_has_written_back(bug):
 
     x = normal(24, 384)
     outcome = simulate(in_hbm(kernel, like(24, 128)), x)
-    outcome.is_clean_unless(bug, "garbage-reaches-output", x.reshape(24, 3, 128).sum(1), tolerance=1e-6)
+    if bug:
+        assert {finding.code for finding in outcome.findings} == {"garbage-reaches-output", "output-block-revisited"}
+    else:
+        outcome.is_clean(x.reshape(24, 3, 128).sum(1), tolerance=1e-6)
 
 
 def test_emit_pipeline_as_a_primitive_knows_its_grid():
