@@ -9,6 +9,7 @@ from pallasim.targets.gpu.gmem_fences import GmemStores
 from pallasim.targets.gpu.grid import Device
 from pallasim.targets.gpu.plan import plan_of
 from pallasim.targets.gpu.relays import Relays
+from pallasim.targets.inputs import check_inputs
 from pallasim.targets.target import Job
 
 
@@ -33,6 +34,7 @@ def run(machine: Machine, job: Job) -> None:
     machine.run()
     note_meeting(job)
     for device in devices.values():
+        check_inputs(machine, job, device.number, device.operands)
         seal_outputs(machine, kernel, device.operands)
         semaphores.finish(device, job.devices[device.number].outputs)
         if plan.barrier_semaphores:
