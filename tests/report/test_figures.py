@@ -121,7 +121,7 @@ def test_the_memory_map_has_padding_and_copies(record):
 
 
 def test_a_kernel_that_does_not_fit_still_has_its_map(record):
-    [launch] = record(lambda: shown.matmul(4096, 4096, 4096, block=4096)).launches
+    [launch] = record(lambda: shown.matmul(4096, 8192, 4096, block=4096)).launches
     assert launch.count == 0 and launch.memory[0].used > launch.memory[0].capacity
 
 
