@@ -206,3 +206,31 @@ def test_separate_programs_can_share_a_collective_id():
         for axis in "ab":
             on_mesh(shift_along(axis, 0), a=2, b=2)(X)
     assert run.findings == []
+
+
+def test_waiting_for_one_copy_does_not_use_the_source_of_another():
+    def run(x):
+        x, first, first_done = start(x)
+        x, second, second_done = start(x)
+        return finish((finish((x, first, first_done), alias=0), second, second_done))
+
+    simulate(jax.jit(run), ONE).is_clean(ONE)
+
+
+def test_a_wait_in_a_later_launch_keeps_neighbours_from_running_ahead():
+    def send(x, _, out, sent, received):
+        meet(pltpu.get_barrier_semaphore(), -1, 1)
+        for half, step in enumerate((-1, 1)):
+            pltpu.async_remote_copy(x.at[half], out.at[half], sent, received, neighbour(step))
+
+    def wait(x, out, sent, received, _):
+        pltpu.make_async_remote_copy(x, out, sent, received, neighbour(1)).wait()
+
+    def exchange(_, x):
+        types, specs = (jax.typeof(x),) * 2 + (DMA(()),) * 2, (HBM, HBM, SEMAPHORE, SEMAPHORE)
+        options = {"input_output_aliases": {0: 0}, "compiler_params": pltpu.CompilerParams(collective_id=0)}
+        future = pl.pallas_call(send, types, in_specs=[HBM], out_specs=specs, **options)(x)
+        return pl.pallas_call(wait, types[0], in_specs=specs, out_specs=HBM, input_output_aliases={1: 0})(*future)
+
+    x = np.arange(8 * 8 * 128, dtype=np.float32).reshape(8, 8, 128)
+    simulate(on_mesh(lambda x: jax.lax.fori_loop(0, 4, exchange, x)), x).is_clean(x)

@@ -111,12 +111,15 @@ class _Program:
         return results if len(inner) == 1 else []
 
     def _launch(self, eqn: Any, operands: list[_Origin]) -> list[_Origin]:
-        for atom, origin in zip(eqn.invars, operands, strict=True):
-            if avals.is_semaphore(atom.aval):
-                for call in [origin.call] if isinstance(origin, _Output) else self._pending:
-                    call.pending = False
+        semaphores = [
+            origin for atom, origin in zip(eqn.invars, operands, strict=True) if avals.is_semaphore(atom.aval)
+        ]
+        for origin in semaphores:
+            for call in [origin.call] if isinstance(origin, _Output) else self._pending:
+                call.pending = False
         self._pending = [call for call in self._pending if call.pending]
-        if self._pending:
+        # A wait has the same effects as a copy, so those of a kernel that takes semaphores do not show what it uses.
+        if self._pending and not semaphores:
             used, changed = _touched(eqn)
             for position, origin in enumerate(operands):
                 if position in used:

@@ -52,6 +52,11 @@ class _Checked(Leftover):
 
 def check_overlap(machine: Machine, job: Job, devices: list[Device], run: Callable[[Machine, Job], None]) -> None:
     """For a launch that has finished. `run` runs a launch without this check."""
+    sharing = devices[0].sharing
+    if sharing.lasting - {sharing.barrier} or (sharing.lasting and not job.kernel.communicates):
+        # Waits for what earlier launches sent hold devices together too, in ways that one launch does not show.
+        job.left[_PREVIOUS] = None
+        return
     if len(devices) == 1 or not job.kernel.communicates:
         return
     previous, checked = job.inherited.get(_PREVIOUS), job.inherited.get(_CHECKED)
