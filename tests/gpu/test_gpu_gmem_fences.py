@@ -58,15 +58,16 @@ def test_only_the_updated_elements_need_the_fence(bug):
 
 
 @both
-def test_a_reducing_copy_follows_the_store_that_clears_its_target(bug):
+@pytest.mark.parametrize(("reduction", "severity"), [("add", "error"), (None, "warning")])
+def test_a_copy_follows_the_store_that_clears_its_target(reduction, severity, bug):
     def kernel(x, out, tile):
         out[...] = jnp.zeros(128)  # !
         if not bug:
             FENCES["GMEM"]()
         tile[...] = x[...]
-        send(tile, out, reduction_op="add")
+        send(tile, out, reduction_op=reduction)
 
-    simulate(launch(kernel, like(128), smem(128)), X).is_clean_unless(bug, "missing-gmem-fence", X)
+    simulate(launch(kernel, like(128), smem(128)), X).is_clean_unless(bug, "missing-gmem-fence", X, severity)
 
 
 @pytest.mark.parametrize("fence", ["before the signal", "after the signal", "before the wait", "after the wait"])

@@ -18,7 +18,7 @@ from pallasim.findings import Finding, Location
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.clocks import Clock
 from pallasim.machine.races import describe
-from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access, Shadow
+from pallasim.machine.shadow import ATOMIC, WRITE, Access, Shadow
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
 from pallasim.targets.gpu.threads import GpuThread, Work
@@ -70,14 +70,16 @@ def _fence(thread: GpuThread, site: Location) -> None:
 
 def _missing_fence(store: Access, copy: Work, signalled: bool) -> Finding:
     promise = "JAX's reference says that a signal completes the stores before it, but JAX emits no fence for copies"
-    what = "read" if copy.kind is READ else "overwrite"
+    # JAX's `test_copy_smem_to_gmem_predicate` overwrites a store with a copy, and passes on real GPUs.
+    overwrites = copy.kind is WRITE
+    what = "overwrite" if overwrites else "read"
     return Finding(
         kind="missing-fence",
         code="missing-gmem-fence",
         message=f"a copy can {what} `{copy.view.buffer.name}` before this store is visible to it",
         locations=(describe(copy), describe(store, store.thread is not copy.thread)),
         notes=(promise,) if signalled else (),
-        severity="warning" if signalled else "error",
+        severity="warning" if signalled or overwrites else "error",
         help="write it with `plgpu.copy_smem_to_gmem` instead, or emit `fence.proxy.async.global` between the two; "
         "`commit_smem` covers SMEM only",
     )
