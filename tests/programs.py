@@ -54,7 +54,7 @@ def racy_and_wrongly_silenced():
 
 def warned():
     def kernel(source, out, buffer, semaphore):
-        out[...] = buffer[...] + 1
+        out[...] = buffer[...]
 
     return _launch(kernel)
 

@@ -40,7 +40,7 @@ def test_nothing_of_a_launch_outlives_jaxs_caches(device, example, monkeypatch):
 def test_many_kernels_leave_no_objects_or_threads_without_clearing_any_cache():
     def launch_several():
         for program in [programs.clean, programs.racy, programs.warned] * 5:
-            with pallasim.simulate("tpu-v6e", ignore=[programs.RACE, "garbage-reaches-output"]):
+            with pallasim.simulate("tpu-v6e", ignore=[programs.RACE, "output-unwritten"]):
                 program()
         return alive(), sum("watchdog" not in thread.name for thread in threading.enumerate())
 

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import programs
 import pytest
@@ -182,13 +183,13 @@ def test_a_block_that_is_never_left_still_reports(ending):
 def test_closed_streams_cost_no_finding(monkeypatch, capfd):
     def kernel(out):
         pl.debug_print("unread")
-        out[...] += 1
+        out[:1] = jnp.zeros((1, 128))
 
     with open(os.devnull, "w") as closed:
         monkeypatch.setattr(sys, "stdout", closed)
         monkeypatch.setattr(sys, "stderr", closed)
     assert programs.codes_of(pl.pallas_call(kernel, programs.BLOCK)) == programs.codes_of(programs.warned)
-    assert "out[...] += 1" in capfd.readouterr().err
+    assert "output-unwritten" in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("devices", [1, 2])

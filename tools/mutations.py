@@ -97,9 +97,10 @@ def with_probes(kernel: Kernel, reached: set[int]) -> Kernel:
     ops, probes = list(kernel.walk()), {}
     for position in {mutation.position for mutation in candidates(kernel)}:
         builder = Builder(ops[position].site)
-        builder.emit(
-            "call", [], [INDEX], function=lambda position=position: [reached.add(position) or 0], label="probe"
+        zero = builder.value(
+            "call", [], INDEX, function=lambda position=position: [reached.add(position) or 0], label="probe"
         )
+        builder.emit("assert", [zero], message="", halts=False)  # an unused call would be removed
         probes[ops[position]] = builder.block.ops
     with_ops_before(kernel, probes)
     return kernel

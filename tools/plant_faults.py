@@ -39,7 +39,8 @@ class Recording:
         simulation = Simulation(self.chip, Options(timeout=timeout, seed=_STEALING_SEED, strict=True))
         arrays = {n: (inputs, [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in self.arrays.items()}
         try:
-            simulation.launch(simulation.prepare(kernel, RuntimeError), arrays)
+            simulation.launch(simulation.prepare(kernel, RuntimeError), arrays, call := simulation.begin_call())
+            simulation.record(call.if_returned)
         except pallasim.KernelError as refusal:
             return refusal.findings, []
         simulation.finish()
@@ -57,12 +58,12 @@ def record(options: argparse.Namespace) -> list[Recording]:
         kernels[executable] = untouched
         return executable
 
-    def keep_arrays(simulation, executable, arrays):
+    def keep_arrays(simulation, executable, arrays, call):
         copies = {
             n: ([*map(np.copy, inputs)], [*map(np.empty_like, outputs)]) for n, (inputs, outputs) in arrays.items()
         }
         recordings.setdefault(executable, Recording(kernels[executable], simulation.chip, copies))
-        launch(simulation, executable, arrays)
+        launch(simulation, executable, arrays, call)
 
     with (
         mock.patch.multiple(Simulation, prepare=keep_kernel, launch=keep_arrays),

@@ -75,3 +75,11 @@ def bitcast(array: np.ndarray, dtype: np.dtype, axis: int) -> np.ndarray:
     if old < new:
         return join_bits(np.moveaxis(array.reshape(*before, -1, new // old, *after), axis + 1, -1), dtype)
     return np.moveaxis(split_bits(array, new), -1, axis + 1).reshape(*before, -1, *after).view(dtype)
+
+
+def differences(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    differs = raw_bits(first) != raw_bits(second)
+    if is_float(first.dtype) and differs.any():
+        with np.errstate(invalid="ignore"):  # zeros of either sign are the same result, and so are all NaNs
+            differs &= (first != second) & ((first == first) | (second == second))
+    return differs

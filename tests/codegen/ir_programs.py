@@ -60,7 +60,7 @@ class Sketch(Builder):
         program = Program("tensorcore", (1,), self.block)
         kernel = Kernel("sketch", self.site, "tpu", self.allocations, self.allocations, aliases or {}, [program])
         verify(kernel)
-        return compile_program(kernel, program, target_named("tpu").operations)
+        return compile_program(kernel, program, target_named("tpu").operations, inputs_hold_garbage=True)
 
 
 @dataclass

@@ -17,6 +17,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 from jax.experimental.pallas import tpu_sc as plsc
 from jax.experimental.pallas.ops.tpu.flash_attention import flash_attention
+from outcomes import simulate
 
 import pallasim
 from pallasim.codegen.native.compiled import CompiledRegion
@@ -85,9 +86,8 @@ def test_garbage_that_a_hot_loop_reads_last(last, compiled):
         for k in range(8):
             out[k] = total
 
-    with pallasim.simulate("tpu-v6e") as simulation:
-        on_scalars(kernel, scratch_shapes=[pltpu.SMEM((2,), jnp.int32)])(np.int32([last]))
-    found = [(finding.kind, finding.locations[0].line) for finding in simulation.findings]
+    outcome = simulate(on_scalars(kernel, scratch_shapes=[pltpu.SMEM((2,), jnp.int32)]), np.int32([last]))
+    found = [(finding.kind, finding.locations[0].line) for finding in outcome.findings]
     assert found == [("uninitialized", marked_line(kernel))] * last
     assert compiled
 

@@ -1,4 +1,4 @@
-"""Random programs give the same values, findings and garbage reads in both tiers, whatever their faults."""
+"""Random programs give the same values, findings and garbage in both tiers, whatever their faults."""
 
 import random
 from dataclasses import replace
@@ -9,9 +9,10 @@ import pytest
 from ir_programs import Sketch, bits, run, tier, typed
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float, unsigned
+from pallasim.garbage.marks import CLEAN
 from pallasim.ir import INDEX, PREDICATE, constant
 from pallasim.ir.independence import guard_iterations
-from pallasim.machine import access
+from pallasim.machine import access, stored_marks
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.shadow import READ, WRITE
 
@@ -185,6 +186,10 @@ class RandomProgram(Sketch):
         self.visible += self.emit("switch", [which], types, [self.body(nesting, [], types) for _ in range(2)])
 
 
+def stored_codes(buffer):
+    return np.broadcast_to(stored_marks.read(buffer.view(), lambda: CLEAN), buffer.array.shape).tolist()
+
+
 def observe(name, seed, faulty):
     """All that a run leaves behind. With `faulty`, buffers may be unwritten, shared, or have a copy in flight."""
     program, choices = RandomProgram(seed, faulty), np.random.default_rng(seed)
@@ -211,8 +216,9 @@ def observe(name, seed, faulty):
         machine = run(program.compile(), buffers, prepare).machine
     return {
         "findings": list(machine.findings),
-        "garbage": machine.garbage.reads,
-        "decisions": list(machine.garbage.decisions),
+        "out of range": machine.garbage.out_of_range,
+        "deciding": machine.garbage.deciding,
+        "marks": [buffer.missing and stored_codes(buffer) for buffer in buffers],
         "values": [bits(buffer.array).tolist() for buffer in buffers],
         "written": [
             (buffer.missing, buffer.idle, buffer.missing and buffer.written_mask().tolist()) for buffer in buffers
@@ -237,6 +243,6 @@ def test_faulty_programs():
         python, native = observe_both(seed, faulty=True)
         assert [key for key in python if python[key] != native[key]] == [], f"seed {seed}"
         found |= {name for finding in python["findings"] for name in (finding.kind, finding.code)}
-        decisions += len(python["decisions"])
+        decisions += len(python["deciding"])
     assert found >= {"data-race", "out-of-bounds", "broken-contract", "parallel-loop-dependence"}
     assert decisions

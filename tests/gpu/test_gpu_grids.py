@@ -221,5 +221,6 @@ def test_a_collective_copy_has_one_target(bug):
         out[block] = tiles[pl.ds(2 * block * bug, 2)]
 
     x = normal(2, 256)
-    outcome = simulate(launch(kernel, like(2, 2, 256), smem(4, 256), plgpu.Barrier(num_arrivals=2), **PAIR), x)
+    call = launch(kernel, like(2, 2, 256), smem(4, 256), plgpu.Barrier(num_arrivals=2), **PAIR)
+    outcome = simulate(call, x, ignore="output-unwritten")
     outcome.is_clean_unless(bug, "collective-copy-mismatch", np.stack([x, x]))

@@ -122,6 +122,18 @@ def test_a_block_stops_asking_for_work_once_a_request_has_failed(bug):
 
 
 @both
+def test_a_request_that_failed_gives_no_grid_indices(bug):
+    def kernel(x, out, answer, answered):
+        plgpu.try_cluster_cancel(answer, answered)
+        plgpu.barrier_wait(answered)
+        [index], succeeded = plgpu.query_cluster_cancel(answer, ("block",))  # !
+        out[...] = x[pl.ds(128 * lax.select(succeeded | bug, index, 0), 128)]
+
+    call = launch(kernel, like(128), plgpu.TryClusterCancelResult(), plgpu.Barrier(), **grid(1))
+    simulate(call, X, device="b200").is_clean_unless(bug, "garbage-decides-control", X)
+
+
+@both
 def test_the_profile_has_room_for_every_named_scope(bug, tmp_path):
     def kernel(x, out):
         @pl.loop(0, 4)

@@ -125,8 +125,9 @@ def test_a_kernel_that_does_not_fit_still_has_its_map(record):
     assert launch.count == 0 and launch.memory[0].used > launch.memory[0].capacity
 
 
-def test_reruns_for_garbage_and_schedules_count_once(record):
-    [launch] = record(programs.warned, schedules=3).launches
+def test_further_schedules_count_once(record):
+    call = pl.pallas_call(lambda x_ref, out_ref: out_ref.set(x_ref[...] + 1), like(8, 128))
+    [launch] = record(lambda: call(np.ones((8, 128), np.float32)), schedules=3).launches
     assert (launch.count, launch.vector_flops) == (1, 8 * 128)
 
 

@@ -63,7 +63,7 @@ def test_choosing_a_finding_shows_its_launch(page_of):
     assert page.input_value("#launch") == "1"
     page.click(".finding.warning summary")
     page.wait_for_selector("#timeline.warning")
-    assert page.input_value("#launch") == "0" and page.locator("#plot .marked").count() == 1
+    assert page.input_value("#launch") == "0" and page.locator("#plot .marked").count() > 0
 
 
 def test_figures_memory_and_lines_that_never_ran(page_of):

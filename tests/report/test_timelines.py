@@ -99,8 +99,8 @@ def test_a_wait_that_proves_nothing_ends_no_copy(record):
 
 
 def test_a_read_of_garbage_is_marked(record):
-    events, [mark] = timeline_of(record(programs.warned))
-    assert "reads buffer" in events[mark.event].detail
+    events, marks = timeline_of(record(programs.warned))
+    assert any("reads buffer" in events[mark.event].detail for mark in marks)
 
 
 def test_a_later_launch_with_a_new_finding_gets_a_timeline(record):

@@ -71,10 +71,10 @@ class Result:
         ]
 
 
-def run(kernel, inputs, like, *scratch, subcores=1, cores=1, device="tpu-7x", seed=0, **parameters):
+def run(kernel, inputs, like, *scratch, subcores=1, cores=1, device="tpu-7x", seed=0, ignore=(), **parameters):
     """`like` has the type of the result. With no subcores, the kernel runs on the scalar subcore."""
     try:
-        with pallasim.simulate(device, seed=seed) as simulation:
+        with pallasim.simulate(device, seed=seed, ignore=ignore) as simulation:
             if subcores:
                 names = {"core_axis_name": "core", "subcore_axis_name": "subcore"}
                 mesh = plsc.VectorSubcoreMesh(**names, num_cores=cores, num_subcores=subcores)

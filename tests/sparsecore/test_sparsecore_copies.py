@@ -137,7 +137,9 @@ def test_work_must_be_split_over_the_cores_too(bug):
         me = subcore() if bug else 8 * jax.lax.axis_index("core") + subcore()
         pltpu.sync_copy(x.at[me], out.at[me])  # !
 
-    run(kernel, [ROWS], ROWS, subcores=8, cores=2).is_clean_unless(bug, "replicated-write", ROWS)
+    run(kernel, [ROWS], ROWS, subcores=8, cores=2, ignore="output-unwritten").is_clean_unless(
+        bug, "replicated-write", ROWS
+    )
 
 
 @pytest.mark.parametrize("seed", range(3))

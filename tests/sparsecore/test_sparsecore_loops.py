@@ -142,6 +142,7 @@ def test_nested_loops_are_reported_exactly_when_two_iterations_meet(seed):
 def test_scatters_to_consecutive_lanes_need_no_check_at_run_time(bug, claimed):
     def body(x, out):
         lanes = jnp.arange(16)
+        out[pl.ds(48, 16)] = lanes
         _, ranks = plsc.sort_key_val(-x[pl.ds(0, 16)], lanes)
 
         @plsc.parallel_loop(0, 4)

@@ -103,7 +103,7 @@ def test_fetch_and_add_races_plain_accesses_but_not_itself(missing, seed):
         v[...] = jnp.full(16, count[0])
         pl.when(subcore() == 0)(lambda: pltpu.sync_copy(v, out))
 
-    result = run(kernel, [], LANES, smem(1), vmem(16), subcores=4, seed=seed)
+    result = run(kernel, [], LANES, smem(1), vmem(16), subcores=4, seed=seed, ignore="garbage-decides-control")
     result.is_clean_unless(missing, "unordered-access", np.full(16, 106))
 
 

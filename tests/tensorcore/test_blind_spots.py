@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from memories import DMA, HBM, SMEM, TILE
+from memories import DMA, HBM, SMEM
 from outcomes import like, normal, simulate
 
 
@@ -36,20 +36,12 @@ def test_values_that_would_spill_do_not_count_against_vmem():
     simulate(call, x).is_clean(x)
 
 
-def test_depending_on_one_particular_value_of_garbage_is_missed():
-    def kernel(out, scratch):
-        out[...] = jnp.where(scratch[...] == 7, 1.0, 2.0)
-
-    simulate(pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE])).is_clean(np.full((8, 128), 2))
-
-
-def test_garbage_from_an_earlier_launch_is_data():
+def test_garbage_is_data_after_a_call_that_launches_nothing():
     def add_one(x, out):
         out[...] = x[...] + 1
 
-    outcome = simulate(lambda: pl.pallas_call(add_one, like(8, 128))(pl.pallas_call(lambda _: None, like(8, 128))()))
-    assert outcome.findings == []
-    assert np.isnan(outcome.values).all()
+    outcome = simulate(lambda: pl.pallas_call(add_one, like(8, 128))(-pl.pallas_call(lambda _: None, like(8, 128))()))
+    outcome.has_fault("output-unwritten")
 
 
 def test_a_branch_that_is_not_taken_is_not_checked_for_races():

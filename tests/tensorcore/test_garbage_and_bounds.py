@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
-from memories import HBM, ROWS, SMEM, TILE, VMEM
+from memories import HBM, REGULAR, ROWS, SMEM, TILE, VMEM, semantics
 from outcomes import both, like, normal, simulate
 
 import pallasim
@@ -21,13 +21,13 @@ def indexed(kernel, index, x, out=like(8, 128), **options):  # noqa: B008
     [lambda g: g + 1, lambda g: g * 0, lambda g: g < 0, lambda g: g > 0, lambda g: g == 0, lambda g: jnp.abs(g) > 9],
 )
 @pytest.mark.parametrize("dtype", [jnp.float32, jnp.int32])
-def test_any_use_of_garbage_in_a_result_is_a_warning(use, dtype):
+def test_any_use_of_garbage_in_a_result_is_an_error(use, dtype):
     def kernel(out, scratch):
         out[...] = use(scratch[...]).astype(jnp.float32) + 3  # !
 
     outcome = simulate(pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.VMEM((8, 128), dtype)]))
     times_zero_is_zero = dtype == jnp.int32 and not use(np.array([5, -5, 0])).any() and use(np.int32(5)).dtype != bool
-    outcome.is_clean_unless(not times_zero_is_zero, "garbage-reaches-output", np.full((8, 128), 3), "warning")
+    outcome.is_clean_unless(not times_zero_is_zero, "garbage-reaches-output", np.full((8, 128), 3), "error")
 
 
 def test_only_the_read_that_matters_is_named():
@@ -74,7 +74,7 @@ def test_a_scope_starts_with_garbage_each_time(bug):
 
 
 @pytest.mark.parametrize("passed_through", [False, True])
-def test_output_left_unwritten_is_counted_and_fails_only_a_strict_run(passed_through):
+def test_output_left_unwritten_is_a_warning_that_names_its_rows(passed_through):
     def kernel(x, out, scratch):
         target = scratch if passed_through else out
         target[:4] = x[:4]
@@ -84,9 +84,11 @@ def test_output_left_unwritten_is_counted_and_fails_only_a_strict_run(passed_thr
     x, call = normal(8, 128), pl.pallas_call(kernel, like(8, 128), scratch_shapes=[TILE])
     with pallasim.simulate("tpu-v6e") as run:
         result = np.asarray(call(x))
-    assert (run.findings, run.unwritten_outputs) == ([], 1)
+    [finding] = run.findings
+    assert (finding.code, finding.severity, run.unwritten_outputs) == ("output-unwritten", "warning", 1)
+    assert "`result[4:8, 0:128]`, by way of `out`" in finding.message
     np.testing.assert_array_equal(result, np.where(np.arange(8)[:, None] < 4, x, np.nan))
-    simulate(call, x, strict=True).has_fault("output-unwritten")
+    simulate(jax.jit(lambda x: call(x)[:4]), x).is_clean(x[:4])
 
 
 @both
@@ -100,10 +102,10 @@ def test_copying_garbage_over_an_aliased_input_is_a_warning(bug):
     x = normal(8, 128)
     specs = {"in_specs": [HBM], "out_specs": HBM, "scratch_shapes": [TILE]}
     outcome = simulate(pl.pallas_call(kernel, like(8, 128), input_output_aliases={0: 0}, **specs), x)
-    outcome.is_clean_unless(bug, "garbage-reaches-output", x * (np.arange(8)[:, None] >= 4))
+    outcome.is_clean_unless(bug, "output-unwritten", x * (np.arange(8)[:, None] >= 4))
 
 
-def test_a_rerun_starts_from_the_same_aliased_input_and_prints_nothing(capsys):
+def test_a_launch_that_reads_padding_prints_each_step_once(capsys):
     def kernel(x, out):
         pl.debug_print("step {}", pl.program_id(0))
         out[...] = x[...] + 1
@@ -200,8 +202,8 @@ def test_an_endless_loop_times_out_at_its_line_and_the_next_launch_is_clean():
     simulate(call, np.array([4], np.int32), x).is_clean(x)
 
 
-@pytest.mark.parametrize(("use", "runs"), [(jnp.exp, 1), (lambda x: jnp.where(x > 0, x, 0), 4)])
-def test_padding_that_can_only_spread_as_nan_needs_no_rerun(use, runs, monkeypatch):
+@pytest.mark.parametrize("use", [jnp.exp, lambda x: jnp.where(x > 0, x, 0)])
+def test_a_launch_that_computes_with_padding_runs_once(use, monkeypatch):
     def kernel(x, out):
         out[...] = use(x[...])
 
@@ -211,7 +213,7 @@ def test_padding_that_can_only_spread_as_nan_needs_no_rerun(use, runs, monkeypat
     simulate(pl.pallas_call(kernel, like(12, 128), grid=(2,), in_specs=[ROWS], out_specs=ROWS), x).is_clean(
         use(x), 1e-6
     )
-    assert len(seen) == runs
+    assert len(seen) == 1
 
 
 @pytest.mark.parametrize("route", ["memory", "carry", "branch", "bits"])
@@ -257,14 +259,14 @@ def test_a_cache_must_set_its_tag_before_comparing_it(bug):
 
 
 @pytest.mark.parametrize("convert", [lambda x: x.astype(jnp.float8_e5m2), lambda x: pltpu.bitcast(x, jnp.int32)])
-def test_garbage_that_only_changes_type_on_its_way_to_an_output_is_no_finding(convert):
+def test_garbage_that_only_changes_type_on_its_way_to_an_output_is_not_computed_with(convert):
     def kernel(x, out, scratch):
         scratch[:4] = x[:4]
         out[...] = convert(scratch[...])
 
     x = normal(8, 128)
     outcome = simulate(pl.pallas_call(kernel, jax.eval_shape(convert, x), scratch_shapes=[TILE]), x)
-    assert outcome.findings == []
+    outcome.has_fault("output-unwritten", "warning")
     np.testing.assert_array_equal(outcome.values[:4], jax.jit(convert)(x)[:4])
 
 
@@ -279,7 +281,7 @@ def test_a_loop_that_counts_up_from_garbage_is_found_without_waiting_for_it(loop
             out[...] += jax.lax.while_loop(lambda i: i * 2 != 8 + i, lambda i: i + 1, start)
 
     call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.SMEM((1,), jnp.int32)])
-    simulate(call, normal(8, 128)).has_fault("garbage-decides-control")
+    simulate(call, normal(8, 128), ignore="garbage-reaches-output").has_fault("garbage-decides-control")
 
 
 def test_a_long_loop_after_a_harmless_read_of_garbage_runs_to_its_end():
@@ -289,3 +291,93 @@ def test_a_long_loop_after_a_harmless_read_of_garbage_runs_to_its_end():
 
     x = np.zeros((8, 128), np.float32)
     indexed(kernel, 70000, x, scratch_shapes=[TILE]).is_clean(x + 70000)
+
+
+@pytest.mark.parametrize("pipeline", ["pallas_call", "emit_pipeline"])
+def test_padding_is_named_by_its_rows(pipeline):
+    def add_up(x, out):
+        out[...] = jnp.broadcast_to(x[...].sum(0), out.shape)
+
+    def piped(x, out):
+        pltpu.emit_pipeline(add_up, grid=(4,), in_specs=[rows], out_specs=[rows])(x, out)
+
+    rows = pl.BlockSpec((32, 128), lambda i: (i, 0))
+    call = pl.pallas_call(add_up, like(128, 128), grid=(4,), in_specs=[rows], out_specs=rows)
+    if pipeline == "emit_pipeline":
+        call = pl.pallas_call(piped, like(128, 128), in_specs=[HBM], out_specs=HBM)
+    [finding] = simulate(call, normal(104, 128)).findings
+    assert "in `result[96:128, 0:128]`" in finding.message
+    assert finding.message.endswith("rows 104:128 of `x` lie past the end of the array")
+    assert "write" not in finding.help
+
+
+@pytest.mark.parametrize("dtype", [jnp.int8, jnp.bfloat16])
+def test_zeros_cancel_garbage_only_if_it_cannot_be_a_nan(dtype):
+    def kernel(weights, values, out):
+        out[...] = weights[...] @ values[...].astype(jnp.float32)  # !
+
+    weights, values = np.eye(8, 128, dtype=np.float32), np.ones((96, 128), dtype)
+    specs = [pl.BlockSpec(), pl.BlockSpec((128, 128), lambda i: (0, 0))]
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128), grid=(1,), in_specs=specs), weights, values)
+    outcome.is_clean_unless(dtype == jnp.bfloat16, "garbage-reaches-output", np.ones((8, 128)), "error")
+
+
+@both
+def test_a_bit_mask_clears_the_garbage_half_of_a_word(bug):
+    def kernel(x, out, pairs):
+        pairs[pl.ds(0, 15)] = x[pl.ds(0, 15)]
+        words = pairs.bitcast(jnp.uint32)[...]  # !
+        out[...] = pltpu.bitcast(words & jnp.uint32(0xFFFF0000) if bug else words << 16, jnp.float32) + 1
+
+    x = normal(16, 128, dtype=jnp.bfloat16)
+    call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.VMEM((16, 128), jnp.bfloat16)])
+    simulate(call, x).is_clean_unless(bug, "garbage-reaches-output", np.float32(x[::2]) + 1)
+
+
+@both
+def test_a_division_by_zero_is_garbage_like_any_other(bug):
+    def kernel(x, out):
+        ratio = jax.lax.div(12, x[...])  # !
+        out[...] = ratio if bug else jnp.where(x[...] == 0, 0, ratio)
+
+    x = np.resize(np.int32([0, 1, 2, 3]), (8, 128))
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128, dtype=jnp.int32)), x)
+    outcome.is_clean_unless(bug, "garbage-reaches-output", np.resize([0, 12, 6, 4], (8, 128)), "error")
+
+
+@pytest.mark.parametrize("use", ["in range", "discarded", "stored"])
+def test_a_gather_of_a_value_has_no_fill(use):
+    def kernel(x, at, out):
+        taken = jnp.take_along_axis(x[...], at[...], 1, mode="fill", fill_value=0.0)  # !
+        out[...] = jnp.where(at[...] < 128, taken, 0) if use == "discarded" else taken
+
+    x, at = normal(8, 128), np.tile(np.arange(1, 129, dtype=np.int32), (8, 1))
+    outcome = simulate(pl.pallas_call(kernel, like(8, 128)), x, at % 128 if use == "in range" else at)
+    code = "discarded-load-out-of-bounds" if use == "discarded" else "load-out-of-bounds"
+    outcome.is_clean_unless(use != "in range", code, np.roll(x, -1, 1))
+
+
+def test_a_branch_on_garbage_hides_no_later_fault():
+    def kernel(x, out, flag, sem):
+        pl.when(flag[0] > 0)(lambda: out.set(x[...]))
+        pl.semaphore_wait(sem)
+
+    call = pl.pallas_call(kernel, like(8, 128), scratch_shapes=[pltpu.SMEM((1,), jnp.int32), REGULAR])
+    assert [each.code for each in simulate(call, normal(8, 128)).findings] == ["garbage-decides-control", "deadlock"]
+
+
+def test_an_ignored_error_hides_no_false_parallel_axis():
+    def kernel(x, out, total):
+        pl.when(pl.program_id(0) == 0)(lambda: total.set(jnp.zeros_like(total)))
+        out[...] = total[...] + pl.multiple_of(pl.program_id(0) + 1, 8)
+
+    options = {
+        "in_specs": [ROWS],
+        "out_specs": ROWS,
+        "scratch_shapes": [TILE],
+        "compiler_params": semantics("parallel"),
+    }
+    call = pl.pallas_call(kernel, like(32, 128), grid=(4,), **options)
+    simulate(call, normal(32, 128), device="tpu-v4", ignore="false-multiple-of").has_fault(
+        "false-parallel-axis", "error"
+    )

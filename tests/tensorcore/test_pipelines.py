@@ -302,7 +302,7 @@ def test_stale_scratch_may_pad_an_output_of_a_parallel_axis_but_not_be_all_of_it
 
     x, specs = normal(16, 128), {"in_specs": [ROWS], "out_specs": ROWS, "scratch_shapes": [TILE]}
     call = pl.pallas_call(kernel, like(16, 128), grid=(2,), compiler_params=semantics("parallel"), **specs)
-    simulate(lambda x: call(x)[:12], x, device="tpu-v5p").is_clean_unless(bug, "false-parallel-axis", x[:12])
+    simulate(jax.jit(lambda x: call(x)[:12]), x, device="tpu-v5p").is_clean_unless(bug, "false-parallel-axis", x[:12])
 
 
 @both

@@ -37,6 +37,8 @@ def _saving(op: Op) -> float:
         return inside / len(op.regions) if op.name == "switch" else inside if count is None else inside * count
     if op.signature.effect == "view":
         return 100 if refs.has_form(op) else -ESCAPE
+    if "guards" in op.attributes:
+        return 20
     if op.name == "claim":
         return 10_000
     values = [*op.operands, *op.results]
@@ -45,7 +47,7 @@ def _saving(op: Op) -> float:
         view = op.operands[0].definition
         scattered = view and view.name in ("index", "mask_ref") and any(each.type.shape for each in view.operands[1:])
         return 30_000 if scattered else 2000 * (op.name == "store_add") + 400 + 0.03 * elements
-    if op.name in ("multiple_of", "assert", "undefined"):
+    if op.name in ("multiple_of", "assert"):
         return 200
     if not forms.has_form(op):
         return -ESCAPE - 0.2 * elements
@@ -89,7 +91,7 @@ def work(block: Block) -> int:
 
 def elements_of(op: Op) -> int:
     """What one operation handles by itself. A product counts sixteen terms as one element."""
-    if op.regions or op.signature.effect == "view":
+    if op.regions or op.signature.effect == "view" or "guards" in op.attributes:
         return 0
     depth = max(op.operands[0].type.shape, default=1) // 16 + 1 if op.name == "dot" else 1
     return depth * max((size(value) for value in (*op.operands, *op.results) if value), default=1)

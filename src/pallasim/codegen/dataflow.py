@@ -7,7 +7,7 @@ from pallasim.codegen.elementwise import ROWS
 from pallasim.ir import Allocation, Block, Op, Value
 
 # The result of any other operation may share memory with an operand.
-_MAKE_NEW_ARRAYS = frozenset([*ROWS, "reduce", "dot", "concatenate", "roll"]) - {"select"}
+_MAKE_NEW_ARRAYS = frozenset([*ROWS, "reduce", "dot", "concatenate", "roll", "garbage_of"]) - {"select"}
 
 
 def is_folded(op: Op) -> bool:
@@ -53,32 +53,9 @@ def indexing_without_view(body: Block) -> set[Op]:
     found: set[Op] = set()
     for block in body.blocks():
         accessed = Counter(op.operands[0] for op in block.ops if op.name in ("load", "store"))
+        accessed.update(op.operands[1] for op in block.ops if op.name == "mark")
         found.update(op for op in block.ops if op.name == "index" and uses[op.result] == accessed[op.result])
     return found
-
-
-def values_from_memory(body: Block) -> set[Value]:
-    """The values that garbage could decide. All others are the same in every run of a launch."""
-    found: set[Value] = set()
-    size = -1
-    while size != len(found):
-        size = len(found)
-        for op in body.walk():
-            if op.regions:
-                # Carried values mix with each other; a counter depends on bounds, which are checked themselves.
-                skipped = 2 if op.name == "for" else 0
-                inputs = [*op.operands[skipped:], *(result for region in op.regions for result in region.results)]
-                if not found.isdisjoint(inputs):
-                    found.update(op.results)
-                    for region in op.regions:
-                        found.update(region.arguments[len(region.arguments) - len(op.results) :])
-            elif _reads_memory(op) or not found.isdisjoint(op.operands):
-                found.update(result for result in op.results if not result.type.dtype.hasobject and not result.roots)
-    return found
-
-
-def _reads_memory(op: Op) -> bool:
-    return op.name == "undefined" or not (op.signature.removable or op.name == "multiple_of")
 
 
 def loads_without_copy(body: Block, written: frozenset[Allocation]) -> set[Value]:
@@ -96,10 +73,10 @@ def loads_without_copy(body: Block, written: frozenset[Allocation]) -> set[Value
             keeps = op.signature.effect in ("effect", "view") and op.name != "store"
             found -= sources if keeps else sources - fresh
             if op.name == "load":
-                found.add(op.result)
+                found.add(loaded := op.results[0])
                 if not written.isdisjoint(op.operands[0].roots):
-                    origins[op.result] = op.result
-                    fresh.add(op.result)
+                    origins[loaded] = loaded
+                    fresh.add(loaded)
             elif op.signature.effect == "effect":
                 fresh.clear()
             elif sources and op.name not in _MAKE_NEW_ARRAYS:

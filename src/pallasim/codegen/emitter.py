@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pallasim.codegen import costs, dataflow, refs, regions
 from pallasim.codegen.expressions import expression
@@ -13,7 +13,7 @@ from pallasim.codegen.source import Source, from_numpy
 from pallasim.ir import Block, Op, Value
 
 if TYPE_CHECKING:
-    from pallasim.codegen.program import Analysis
+    from pallasim.codegen.program import Analysis, Operations
 
 _DEEPEST = 18  # Python refuses more than 20 nested loops in one function
 
@@ -21,20 +21,22 @@ _DEEPEST = 18  # Python refuses more than 20 nested loops in one function
 class Emitter:
     """Operations without regions."""
 
-    def __init__(self, source: Source, program: Analysis) -> None:
+    def __init__(self, source: Source, operations: Operations) -> None:
         self.source = source
-        self.program = program
+        self.operations = operations
         self.fused: set[Op] = set()
         self.uncopied: set[Value] = set()
 
     def op(self, op: Op) -> None:
         source = self.source
-        if op.name in self.program.operations:
+        if op.name in self.operations:
             self.set(op.results, self.target_call(op, op.operands))
         elif op.name == "load":
-            refs.load(source, op, self.fused, copy=op.result not in self.uncopied)
+            refs.load(source, op, self.fused, copy=op.results[0] not in self.uncopied)
         elif op.name == "store":
             refs.store(source, op, self.fused)
+        elif "guards" in op.attributes:
+            self.guarded(op)
         elif op.name == "call":
             self.call(op)
         elif op.signature.effect != "view":
@@ -54,18 +56,49 @@ class Emitter:
             if not result.type.shape:
                 self.set([result], from_numpy(source.name(result), result.type))
 
+    def guarded(self, op: Op) -> None:
+        source, guards = self.source, op.operands[: op.attributes["guards"]]
+        operands = ", ".join(refs.named(source, each, self.fused) for each in op.operands)
+        call = f"{source.object(op.attributes['run'])}(thread, {source.object(op.site)}, {operands})"
+        test = " or ".join(map(source.name, guards)) or "False"
+        if len(op.results) == 1:
+            otherwise = source.name(op.operands[-1]) if op.name == "decide" else "0"
+            self.set(op.results, f"{call}[0] if {test} else {otherwise}")
+        elif op.results:
+            self.set(op.results, f"{call} if {test} else {(0,) * len(op.results)}")
+        else:
+            source.line(f"if {test}: {call}")
+
     def target_call(self, op: Op, operands: Sequence[Value], *region: str) -> str:
-        source, function = self.source, self.program.operations[op.name]
+        source, function = self.source, self.operations[op.name]
+        keywords = {name: source.object(value) for name, value in op.attributes.items()}
+        if count := op.attributes.get("garbage"):
+            operands, keywords["garbage"] = operands[:-count], f"({source.names([*operands[-count:]])})"
         arguments = ["thread", source.object(op.site), *region, *map(source.name, operands)]
-        arguments += [f"{name}={source.object(value)}" for name, value in op.attributes.items()]
+        arguments += [f"{name}={value}" for name, value in keywords.items()]
         return f"{source.object(function)}({', '.join(arguments)})"
 
 
+def fragment(
+    title: str, operations: Operations, ops: list[Op], inputs: list[Value], outputs: list[Value]
+) -> Callable[..., Any]:
+    """A function from the thread and the inputs to the outputs, for operations that are run on their own."""
+    source = Source()
+    emitter = Emitter(source, operations)
+    with source.indented(f"def fragment(thread, {source.names(inputs)}):"):
+        for op in ops:
+            emitter.op(op)
+        source.line(f"return ({source.names(outputs)})")
+    source.run(title)
+    return source.namespace["fragment"]
+
+
 class TieredEmitter(Emitter):
-    """Whole programs: control flow, the decisions that garbage must not make, and the ways into native code."""
+    """Whole programs: control flow, and the ways into native code."""
 
     def __init__(self, source: Source, program: Analysis) -> None:
-        super().__init__(source, program)
+        super().__init__(source, program.operations)
+        self.program = program
         self.fused = dataflow.indexing_without_view(program.body)
         self.uncopied = dataflow.loads_without_copy(program.body, program.writable)
         self._enclosing: list[Region] = []
@@ -77,7 +110,7 @@ class TieredEmitter(Emitter):
     @contextmanager
     def _defining(self, name: str, arguments: list[Value]) -> Iterator[None]:
         with self.source.indented(f"def {name}(thread, {self.source.names(arguments)}):"):
-            self.source.line("machine = thread.machine; garbage = machine.garbage; garbage_reads = garbage.reads")
+            self.source.line("machine = thread.machine")
             yield
 
     def block(self, block: Block, results: list[Value] | None = None) -> None:
@@ -101,7 +134,6 @@ class TieredEmitter(Emitter):
             elif not dataflow.is_folded(op):
                 if costs.is_lengthy(op):
                     self._poll(op)
-                self.decide(op, self.program.decisions(op))
                 {"while": self.while_loop, "switch": self.switch}.get(op.name, self.op)(op)
 
     def _outline(self, op: Op) -> None:
@@ -132,11 +164,6 @@ class TieredEmitter(Emitter):
         if targets:
             self.source.line(f"{self.source.names(targets)} = {self.source.names(values)}")
 
-    def decide(self, op: Op, decisions: list[tuple[str, Value]]) -> None:
-        source = self.source
-        for role, value in decisions:
-            source.line(f"if garbage_reads: garbage.decide({source.object(op.site)}, {role!r}, {source.name(value)})")
-
     def op(self, op: Op) -> None:
         if op.signature.region == "loop":
             self.target_loop(op)
@@ -163,7 +190,6 @@ class TieredEmitter(Emitter):
         (lower, upper), (counter, *carried) = map(source.name, op.operands[:2]), body.arguments
         saving = f"({upper} - {lower}) * {50 + costs.saving(body.ops)} - {region.entry_cost}" if region else ""
         with self._unless_native(region, saving):
-            self.decide(op, self.program.decisions(op))
             self.assign(carried, op.operands[2:])
             with source.indented(f"for {source.name(counter)} in range({lower}, {upper}):"):
                 self.loop_body(op, body, carried)
@@ -177,7 +203,6 @@ class TieredEmitter(Emitter):
                 source.line(f"native = {self._entry(region, str(costs.saving([op])))}")
                 source.line(f"if native is not None: ({source.names(condition.arguments)}) = native; break")
             self.block(condition)
-            self.decide(op, self.program.condition_decisions(op))
             source.line(f"if not {source.name(condition.results[0])}: break")
             self.assign(body.arguments, condition.arguments)
             self.loop_body(op, body, condition.arguments)

@@ -11,7 +11,7 @@ from pallasim.codegen.elementwise import REDUCTIONS, ROWS
 from pallasim.codegen.source import Source, from_numpy, is_python_scalar, wrapped
 from pallasim.dtypes import BOOL, bit_width, is_float
 from pallasim.ir import Op, Value
-from pallasim.products.contractions import contraction
+from pallasim.products.contractions import Contraction
 
 _NEUTRAL = {"add": 0, "mul": 1}  # `pl.loop` scales and shifts its counter even by these
 
@@ -72,7 +72,7 @@ def _reduce(source: Source, op: Op, x: str) -> str:
 
 def _dot(source: Source, op: Op, *operands: str) -> str:
     left, right = (operand.type.shape for operand in op.operands[:2])
-    multiply = contraction(op.attributes["product"], left, right, op.attributes["dimensions"])
+    multiply = partial(Contraction(left, right, op.attributes["dimensions"]).multiply, op.attributes["product"])
     return f"{source.object(multiply)}({', '.join(operands)})"
 
 

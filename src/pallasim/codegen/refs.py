@@ -66,13 +66,26 @@ def _paths(source: Source, ref: Value, fused: set[Op]) -> tuple[str | None, str,
     return test, f"{parent}.array[{', '.join(parts)}]", view(source, op)
 
 
+def named(source: Source, value: Value, fused: set[Op]) -> str:
+    """An operand, which may be a view that is made only where it is used."""
+    return view(source, value.definition) if value.definition and value.definition in fused else source.name(value)
+
+
 def load(source: Source, op: Op, fused: set[Op], copy: bool) -> None:
     test, elements, checked = _paths(source, op.operands[0], fused)
-    text = f"load(thread, {source.object(op.site)}, {checked})"
-    if test:
-        text = f"({elements.removesuffix('[...]')} if {test} else {text})"
-    text = from_numpy(text, op.result.type)
-    source.line(f"{source.name(op.result)} = {text}{'.copy()' if copy and op.result.type.shape else ''}")
+    result, *marks = op.results
+    name, arguments = source.name(result), f"(thread, {source.object(op.site)}, {checked})"
+    elements, text = elements.removesuffix("[...]"), f"load{arguments}"
+    if marks:
+        if test:
+            source.line(f"if {test}: {name} = {elements}; {source.name(marks[0])} = 0")
+        source.line(f"{'else: ' if test else ''}{source.names(op.results)} = load_marked{arguments}")
+        text = name
+    elif test:
+        text = f"({elements} if {test} else {text})"
+    text = from_numpy(text, result.type) + (".copy()" if copy and result.type.shape else "")
+    if text != name:
+        source.line(f"{name} = {text}")
 
 
 def store(source: Source, op: Op, fused: set[Op]) -> None:

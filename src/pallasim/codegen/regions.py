@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pallasim.codegen import costs, dataflow
-from pallasim.ir import ArrayType, Block, Op, RefType, Value
+from pallasim.ir import MARKS, ArrayType, Block, Op, RefType, Value
 from pallasim.machine.machine import Machine
 from pallasim.machine.threads import Thread
 
@@ -31,8 +31,9 @@ _LARGEST, _LARGEST_OPTIMIZED = 400e6, 50e6
 _LONG_LOOP = 1e6  # a loop inside a region is also one itself if a single pass could save this much
 
 # Besides arithmetic: what native code either does itself or can leave to Python without the thread ever waiting.
-_CORE = frozenset("for while switch load store index mask_ref reshape_ref pad_ref transpose_ref bitcast_ref".split())  # noqa: SIM905
-_OF_TARGETS = frozenset(["multiple_of", "assert", "print", "store_add", "undefined", "claim"])
+_VIEWS = ["index", "mask_ref", "reshape_ref", "pad_ref", "transpose_ref", "bitcast_ref"]
+_CORE = frozenset(["for", "while", "switch", "load", "store", "mark", *_VIEWS])
+_OF_TARGETS = frozenset(["multiple_of", "assert", "print", "store_add", "claim"])
 
 
 class Region:
@@ -82,7 +83,8 @@ def can_run_natively(program: Analysis, op: Op) -> bool:
                 return False
         elif inner.name not in (_OF_TARGETS if inner.name in program.operations else _CORE):
             return False
-        if inner.name in costs.ACCESSES and len({each.type.dtype for each in (*inner.operands, *inner.results)}) > 1:
+        moved = (*inner.operands, *inner.results[:1])
+        if inner.name in costs.ACCESSES and len({each.type.dtype for each in moved}) > 1:
             return False
         operands = filter(None, inner.operands[1:]) if inner.name == "claim" else inner.operands
         if not all(map(_is_data, (*operands, *inner.results))):
@@ -93,6 +95,8 @@ def can_run_natively(program: Analysis, op: Op) -> bool:
 def _is_data(value: Value | None) -> bool:
     if value is None or value.type.dtype.hasobject or value.type.dtype.kind == "c" or 0 in value.type.shape:
         return False
+    if value.type == MARKS:
+        return True
     return isinstance(value.type, RefType) or (isinstance(value.type, ArrayType) and None not in value.type.shape)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from pallasim.codegen import numerics
 from pallasim.dtypes import BOOL, bit_width, is_integer, is_signed
 from pallasim.ir import ArrayType, Type, Value
-from pallasim.machine.access import load, store
+from pallasim.machine.access import load, load_marked, store
 
 
 def is_python_scalar(type: Type) -> bool:
@@ -36,6 +36,7 @@ class Source:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"np": np, "numerics": numerics, "load": load, "store": store}
+        self.namespace["load_marked"] = load_marked
         self._names: dict[Value, str] = {}
         self._objects: dict[int, str] = {}
         self._numbers = itertools.count()

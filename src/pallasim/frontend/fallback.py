@@ -1,6 +1,6 @@
 """Evaluates with XLA the pure primitives that have no NumPy form."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from typing import Any
@@ -22,9 +22,8 @@ def can_evaluate(eqn: Any) -> bool:
 class Evaluator:
     """A function from NumPy arrays to NumPy arrays. PRNG keys go in and out as their data."""
 
-    def __init__(self, primitive: Any, parameters: tuple[tuple[str, Any], ...], types: tuple[Any, ...]) -> None:
-        self._primitive = primitive
-        self._parameters = {name: None if "sharding" in name else value for name, value in parameters}
+    def __init__(self, function: Callable[..., Sequence[Any]], types: Sequence[Any]) -> None:
+        self._function = function
         self._types = types
 
     def _evaluate(self, *arrays: Any) -> list[Any]:
@@ -32,9 +31,7 @@ class Evaluator:
             jax.random.wrap_key_data(array, dtype=aval.dtype) if avals.is_key(aval) else array
             for array, aval in zip(arrays, self._types, strict=True)
         ]
-        equation = self._primitive.bind(*operands, **self._parameters)
-        results = equation if self._primitive.multiple_results else [equation]
-        return [jax.random.key_data(result) if avals.is_key(result) else result for result in results]
+        return [jax.random.key_data(each) if avals.is_key(each) else each for each in self._function(*operands)]
 
     @cached_property
     def compiled(self) -> Any:
@@ -66,6 +63,15 @@ def evaluator(eqn: Any, chip: Chip) -> Evaluator:
 
 
 @lru_cache(maxsize=256)
-def _shared_evaluator(chip: Chip, *equation: Any) -> Evaluator:
+def _shared_evaluator(chip: Chip, primitive: Any, params: tuple[tuple[str, Any], ...], types: Any) -> Evaluator:
     """What XLA compiles depends on the chip, since products and conversions follow it."""
-    return Evaluator(*equation)
+
+    def bind(*operands: Any) -> Any:
+        results = primitive.bind(*operands, **unsharded(dict(params)))
+        return results if primitive.multiple_results else [results]
+
+    return Evaluator(bind, types)
+
+
+def unsharded(params: dict[str, Any]) -> dict[str, Any]:
+    return {name: None if "sharding" in name else value for name, value in params.items()}

@@ -23,6 +23,7 @@ from pallasim.frontend.dispatch import Calls, Launcher, surround_calls
 from pallasim.frontend.launches import Launch, target_module, translate
 from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
 from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
+from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.refusals import every_refusal
 from pallasim.frontend.source_lines import launch_site
 from pallasim.ir import DeviceMesh, Kernel
@@ -72,7 +73,7 @@ def intercept(simulator: Simulator | Surveyor, devices: int | None) -> Iterator[
 
 
 def _install(patches: Patches) -> None:
-    surround_calls(patches)
+    surround_calls(patches, _simulator_of, _simulated_chip)
     ownership.follow_workers(patches, _record_uncaught)
     keep_backward_lines(patches)
     treat_pinned_buffers_as_arrays(patches)
@@ -87,6 +88,11 @@ _hooks = SharedPatches(_install)
 def _simulators() -> list[Any]:
     """Those that may take a launch of the calling code, the first claim first."""
     return [each for each in reversed(ownership.owners()) if not isinstance(each, Surveyor)]
+
+
+def _simulated_chip() -> Chip | None:
+    owners: list[Any] = ownership.owners()
+    return owners[-1].chip if owners and not any(isinstance(each, Surveyor) for each in owners) else None
 
 
 def _record_uncaught(error: KernelError) -> None:
@@ -125,6 +131,7 @@ def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[
     for op in kernel.walk():
         if isinstance(function := op.attributes.get("function"), fallback.Evaluator):
             _ = function.compiled
+    calls.program.launches[launch_key(primitive, params, ctx.avals_in)] = prepared
     if ctx.tokens_in:
         ctx.set_tokens_out(ctx.tokens_in)
     return lower_to_callback(ctx, operands, kernel, partial(calls.launch, prepared), launch.hlo_metadata)

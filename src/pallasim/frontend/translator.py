@@ -10,7 +10,7 @@ from jax._src import core
 
 from pallasim.chips import Chip
 from pallasim.findings import Location
-from pallasim.frontend import avals, fallback
+from pallasim.frontend import avals, fallback, fallback_garbage
 from pallasim.frontend.source_lines import site_of
 from pallasim.ir import Allocation, ArrayType, Builder, DeviceMesh, Type, Value, constant
 
@@ -105,10 +105,12 @@ class Translator(Builder):
         try:
             results = (self.rule_for(eqn.primitive) or Translator.evaluate_with_xla)(self, eqn, *operands)
         except Exception as error:
-            gap = Unsupported.from_error(error)
-            types = [self.type_of(var.aval) for var in eqn.outvars]
-            return self.emit("unsupported", [], types, what=gap.what, help=gap.help)
+            return self.give_up(eqn, operands, Unsupported.from_error(error))
         return [results] if isinstance(results, Value) else results or []
+
+    def give_up(self, eqn: Any, operands: Sequence[Value], gap: Unsupported) -> list[Value]:
+        types = [self.type_of(var.aval) for var in eqn.outvars]
+        return self.emit("unsupported", [], types, what=gap.what, help=gap.help)
 
     def type_of(self, aval: Any) -> Type:
         return self.allocation("", aval).type if avals.is_ref(aval) else avals.array_type(aval)
@@ -121,7 +123,8 @@ class Translator(Builder):
         if not fallback.can_evaluate(eqn):
             raise Unsupported(f"the primitive `{eqn.primitive.name}`")
         types = [avals.array_type(var.aval) for var in eqn.outvars]
-        return self.emit("call", operands, types, function=fallback.evaluator(eqn, self.chip), label=eqn.primitive.name)
+        function, rule = fallback.evaluator(eqn, self.chip), fallback_garbage.rule_for(eqn)
+        return self.emit("call", operands, types, function=function, label=eqn.primitive.name, garbage_rule=rule)
 
     def inline(self, function: Callable[..., Any], types: Sequence[Any], *operands: Value) -> list[Value]:
         """Translates a JAX function of arguments that have these abstract values."""

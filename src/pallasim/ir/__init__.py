@@ -3,10 +3,11 @@
 from pallasim.ir.builder import Builder, constant
 from pallasim.ir.kernel import DeviceMesh, Kernel, Program
 from pallasim.ir.nodes import Block, Op, Value
-from pallasim.ir.types import INDEX, PREDICATE, Allocation, ArrayType, HandleType, RefType, Type
+from pallasim.ir.types import INDEX, MARKS, PREDICATE, Allocation, ArrayType, HandleType, RefType, Type
 
 __all__ = [
     "INDEX",
+    "MARKS",
     "PREDICATE",
     "Allocation",
     "ArrayType",

@@ -69,6 +69,9 @@ class Builder:
     def select(self, predicate: Value, if_true: Value, if_false: Value) -> Value:
         return self._elementwise("select", [predicate, if_true, if_false], if_true.type.dtype)
 
+    def undefined_unless(self, value: Value, valid: Value, cause: Any) -> Value:
+        return self.value("undefined_unless", [value, valid], value.type, cause=cause)
+
     def _elementwise(self, name: str, values: list[Value], dtype: np.dtype) -> Value:
         return self.value(name, values, ArrayType(np.broadcast_shapes(*(each.type.shape for each in values)), dtype))
 

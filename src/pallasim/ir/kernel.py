@@ -83,6 +83,10 @@ class Kernel:
         """From an output to the input that shares its memory."""
         return {output: position for position, output in self.aliases.items()}
 
+    @property
+    def empty_inputs(self) -> list[Allocation]:
+        return [self.inputs[position] for position in self.surroundings.empty_inputs]
+
     def operands_in(self, space: str) -> list[Allocation]:
         """An alias and its output count once."""
         outputs = [each for position, each in enumerate(self.outputs) if position not in self.aliases.values()]

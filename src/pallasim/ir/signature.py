@@ -17,7 +17,12 @@ class Signature:
     operands: str = ""  # names; the last may start with * and take the rest
     effect: Effect = "effect"
     writes: tuple[str, ...] = ()  # the refs whose memory it may change
-    addresses: tuple[str, ...] = ()  # the operands that garbage must not decide
+    addresses: tuple[str, ...] = ()  # the operands that say where it acts
+    # Garbage must not decide an operand of an operation that is not pure, unless it is among the `data`. The operation
+    # then also takes their marks, as the tuple `garbage`.
+    data: tuple[str, ...] = ()
+    gives_garbage: bool = False  # whether it gives the marks of its results after them
+    ignores_garbage: bool = False  # whether it only looks on
     # A target's operation may have one region. As a "loop" it runs for each tuple that the operation yields, and
     # carries the operands named `*carried`. As a "function" it is handed to the operation, to call with a thread.
     region: Literal["loop", "function"] | None = None

@@ -9,10 +9,10 @@ from pallasim.ir.types import ArrayType
 def simplify(body: Block) -> None:
     _postpone_broadcasts(body)
     _reuse_views(body, {}, {})
-    _remove_unused(body, set())
+    remove_unused(body, set())
 
 
-def _unbroadcast(value: Value) -> Value:
+def unbroadcast(value: Value) -> Value:
     while value.definition and value.definition.name == "broadcast":
         value = value.definition.operands[0]
     return value
@@ -25,9 +25,9 @@ def _postpone_broadcasts(block: Block) -> None:
         for region in op.regions:
             _postpone_broadcasts(region)
         if op.name == "store":
-            op.operands[1] = _unbroadcast(op.operands[1])
+            op.operands[1] = unbroadcast(op.operands[1])
         elif op.signature.effect == "elementwise":
-            op.operands = [_unbroadcast(operand) for operand in op.operands]
+            op.operands = [unbroadcast(operand) for operand in op.operands]
             shapes = {operand.type.shape for operand in op.operands}
             full = op.result.type
             if full.shape not in shapes and (shape := np.broadcast_shapes(*shapes)) != full.shape:
@@ -53,14 +53,14 @@ def _reuse_views(block: Block, known: dict[object, Value], same: dict[Value, Val
             _reuse_views(region, dict(known), same)
 
 
-def _remove_unused(block: Block, used: set[Value]) -> None:
+def remove_unused(block: Block, used: set[Value]) -> None:
     used.update(block.results)
     kept = []
     for op in reversed(block.ops):
         if (op.signature.removable or "removable" in op.attributes) and used.isdisjoint(op.results):
             continue
         for region in op.regions:
-            _remove_unused(region, used)
+            remove_unused(region, used)
         used.update(op.operands)
         kept.append(op)
     block.ops = kept[::-1]

@@ -50,6 +50,8 @@ Type = ArrayType | RefType | HandleType
 
 INDEX = ArrayType((), INT32)
 PREDICATE = ArrayType((), BOOL)
+# Which elements of another value are garbage. Zero stands for none, and native code has a number for any other.
+MARKS = HandleType("marks", dtype=np.dtype(np.int64))
 
 
 @dataclass(eq=False)

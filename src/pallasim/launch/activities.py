@@ -92,15 +92,15 @@ class Noted:
                 self.before = _byte_counter(op, kernel, activity) if kind == "copy" else _BEFORE.get(op.name)
 
 
-def run_noted(thread: Any, site: Location, *operands: Any, noted: Noted) -> Any:
+def run_noted(thread: Any, site: Location, *operands: Any, noted: Noted, **garbage: Any) -> Any:
     machine = thread.machine
     if (recorder := machine.recorder) is None:
-        return noted.function(thread, site, *operands)
+        return noted.function(thread, site, *operands, **garbage)
     if noted.activity:
         recorder.note(thread, noted.activity, operands)
     if noted.before:
         noted.before(recorder, thread, operands)
-    result = noted.function(thread, site, *operands)
+    result = noted.function(thread, site, *operands, **garbage)
     if machine.recorder:  # which a deadlock takes away
         if noted.after:
             noted.after(recorder, thread, operands)

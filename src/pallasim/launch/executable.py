@@ -1,13 +1,11 @@
 """A kernel, compiled for a chip."""
 
 from collections.abc import Callable
-from functools import cache, cached_property, partial
 
 from pallasim.chips import Chip
-from pallasim.codegen.program import compile_program
+from pallasim.codegen.program import Operations, compile_program
 from pallasim.findings import Finding
 from pallasim.ir import Kernel
-from pallasim.launch.nan_flow import stays_nan
 from pallasim.targets import target_named
 
 
@@ -26,8 +24,14 @@ class Executable:
         # A core of its own fetches a block afresh, where one core would keep what the kernel wrote to it.
         fetched = {op.attributes["allocation"] for op in kernel.walk() if op.name == "input_window"}
         self.changes_input_blocks = not fetched.isdisjoint(kernel.written)
-        self.garbage_stays_nan = cache(partial(stays_nan, kernel))
+        self._programs: dict[bool, list[Callable[..., None]]] = {}
 
-    @cached_property
-    def programs(self) -> list[Callable[..., None]]:
-        return [compile_program(self.kernel, program, self.target.operations) for program in self.kernel.programs]
+    def programs(self, inputs_hold_garbage: bool) -> list[Callable[..., None]]:
+        if inputs_hold_garbage not in self._programs:
+            kernel, operations = self._to_compile()
+            compiled = [compile_program(kernel, each, operations, inputs_hold_garbage) for each in kernel.programs]
+            self._programs[inputs_hold_garbage] = compiled
+        return self._programs[inputs_hold_garbage]
+
+    def _to_compile(self) -> tuple[Kernel, Operations]:
+        return self.kernel, self.target.operations

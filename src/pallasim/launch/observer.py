@@ -1,6 +1,6 @@
 """Whatever follows a launch without changing it: the watchdog, the recorder and the debugger.
 
-A launch can be run many times. Runs with other garbage are not followed, and of the rest the last for each seed counts.
+A launch can be run many times. The last run for each seed counts.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ import numpy as np
 
 from pallasim.chips import Chip
 from pallasim.events import Launch, Ledger, Snapshot, Timeline, fault_of
-from pallasim.findings import Finding, Location
+from pallasim.findings import Finding
 from pallasim.ir import Kernel
 from pallasim.launch import figures, nans
 from pallasim.launch.executable import Executable
@@ -29,18 +29,6 @@ from pallasim.targets.target import Operands
 
 # JAX keeps a compiled function from one simulation to the next, whatever their options.
 _PROBED: WeakKeyDictionary[Executable, dict[tuple[bool, bool], tuple[Probed, Launch]]] = WeakKeyDictionary()
-
-
-class _Reads(dict[Location, Any]):
-    """The first read of garbage at each site, of which it tells."""
-
-    def __init__(self, listeners: list[Callable[[Location], None]]) -> None:
-        self._listeners = listeners
-
-    def __setitem__(self, site: Location, read: Any) -> None:
-        super().__setitem__(site, read)
-        for listener in self._listeners:
-            listener(site)
 
 
 @dataclass
@@ -65,6 +53,7 @@ class Observer:
         self._chip = chip
         self._options = options
         self._launch: _Launch | None = None
+        self._snapshots: dict[object, Snapshot] = {}  # by fault
         self._probed: Probed | None = None
         self._described: Launch | None = None
 
@@ -94,14 +83,13 @@ class Observer:
     def watch(self, machine: Machine) -> None:
         self.watchdog.watch(machine)
         machine.tags_prints = self._options.tag_prints
-        if (self._options.events or self.debug) and not machine.garbage.is_rerun:
+        if self._options.events or self.debug:
             assert self._launch is not None
             self._follow(machine, self._launch)
 
     def _follow(self, machine: Machine, launch: _Launch) -> None:
-        on_garbage: list[Callable[[Location], None]] = []
+        on_garbage = machine.garbage.on_origin
         on_deadlock: list[Callable[[], None]] = []
-        machine.garbage.reads = _Reads(on_garbage)
         machine.on_deadlock = on_deadlock
         if self._probed and self._described and self._options.events:
             earlier = launch.timeline.total if launch.timeline else 0
@@ -125,8 +113,8 @@ class Observer:
             on_garbage.append(lambda site: keep_state(site, None))
             on_deadlock.append(lambda: keep_state("deadlock", next(iter(machine.stuck))))
 
-    def end(self, findings: list[Finding]) -> list[Finding]:
-        """The findings to report."""
+    def end(self, findings: list[Finding], if_returned: list[Finding]) -> list[Finding]:
+        """The findings to report. Those of `if_returned` are faults only if the program returns the outputs."""
         launch = self._launch
         assert launch is not None
         if launch.skipped:  # its inputs may be garbage
@@ -134,15 +122,23 @@ class Observer:
         if self._options.nans:
             findings = nans.judged(findings, outputs_of(launch.devices))
         if launch.runs:
-            self._book(launch, list(filter(self._options.keeps, findings)))
-        if self.debug and (finding := next(filter(self.stops_at, findings), None)):
-            debug, self.debug = self.debug, None
-            debug(_snapshot(launch, finding))
+            self._book(launch, list(filter(self._options.keeps, [*findings, *if_returned])))
+        for finding in filter(self.stops_at, [*findings, *if_returned] if self.debug else ()):
+            if fault_of(finding) not in self._snapshots:
+                self._snapshots[fault_of(finding)] = _snapshot(launch, finding)
+        self.stop_at_first(findings)
         # The operands are XLA's, and so is much of what a run refers to.
         launch.devices, launch.runs, launch.states = {}, {}, {}
         if len(launch.seen) == launch.executable.kernel.mesh.size:
             self._launch = None
         return findings
+
+    def stop_at_first(self, findings: list[Finding]) -> None:
+        """Garbage that XLA computes with is a fault in no launch, and so has no buffers to show."""
+        if self.debug and (finding := next(filter(self.stops_at, findings), None)):
+            debug, self.debug = self.debug, None
+            snapshots, self._snapshots = self._snapshots, {}
+            debug(replace(snapshots.get(fault_of(finding)) or Snapshot("", finding, None, {}), finding=finding))
 
     def _book(self, launch: _Launch, findings: list[Finding]) -> None:
         assert self._probed and self._described

@@ -1,49 +1,76 @@
 """Tests the promise that the indices of a "parallel" axis are independent.
 
-The launch runs with a fresh core for each parallel index. If nothing goes wrong, no index needed another, and the
-values are those of any order. Otherwise it runs again on one core, in order: what only goes wrong on separate
-cores is the broken promise, and the rest is the kernel's own.
+The launch runs with a fresh core for each parallel index, on which what another index wrote is garbage. If nothing goes
+wrong and none of that garbage reaches an output, no index needed another, and the values are those of any order.
+Otherwise it runs again on one core, in order: what only goes wrong on separate cores is the broken promise, and the
+rest is the kernel's own.
 """
 
 from dataclasses import replace
 
-from pallasim.findings import Finding
-from pallasim.launch.garbage_reruns import differences, examine
-from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.machine.garbage import Garbage
-from pallasim.machine.machine import Settings
+import numpy as np
 
-_CODE = "false-parallel-axis"
+from pallasim.dtypes import differences
+from pallasim.findings import Finding
+from pallasim.garbage.findings import FALSE_PARALLEL, false_parallel_axis, on_separate_cores
+from pallasim.garbage.marks import CLEAN, MaybeMarks, codes_of, marks_of, merged
+from pallasim.garbage.trails import Trails
+from pallasim.launch.runs import Outcome, Runner, outputs_of
+from pallasim.machine.machine import Settings
 
 
 def run_checked(runner: Runner, settings: Settings) -> Outcome:
     executable = runner.executable
     if not executable.has_parallel_axes:
-        return examine(runner, runner.run_with_rivals(settings))
+        return runner.outcome(runner.run_with_rivals(settings))
     lead = executable.parallel_axes_lead
     machine = runner.run_with_rivals(replace(settings, isolate=True, visible=settings.visible and lead))
-    apart = examine(runner, machine)
-    # Garbage beside written elements is padding. A block that is all garbage may be another index's values.
-    inherits = (apart.left_unwritten and apart.read_whole_garbage) or executable.changes_input_blocks
-    if machine.stop or (lead and not apart.findings and not inherits):
+    apart = runner.outcome(machine)
+    inherited = [_from_other_indices(settings.trails, each) for each in apart.all_marks]
+    if machine.stop or (lead and not (apart.findings or any(inherited) or executable.changes_input_blocks)):
         return apart
     values_apart, left_apart = [output.copy() for output in outputs_of(runner.devices)], runner.left
-    settings = replace(settings, visible=settings.visible and not lead, garbage=Garbage())
-    together = examine(runner, runner.run_with_rivals(settings))
+    together = runner.outcome(runner.run_with_rivals(replace(settings, visible=settings.visible and not lead)))
     if _fails(together) and not _fails(apart) and machine.parallel_indices <= executable.chip.cores:
         # The chip does give each index a core, so a kernel may rely on that.
         for output, values in zip(outputs_of(runner.devices), values_apart, strict=True):
             output[...] = values
         runner.left = left_apart
         return apart
-    if not together.finished:
-        return together
-    known = {finding.identity for finding in together.findings}
-    evidence = [finding for finding in apart.findings if finding.identity not in known]
-    same = not any(each.any() for each in map(differences, values_apart, outputs_of(runner.devices)))
-    if (evidence or (not same and (inherits or not apart.left_unwritten))) and not _fails(together):
+    known = {_lines(finding) for finding in together.findings}
+    evidence = [finding for finding in apart.findings if _lines(finding) not in known]
+    both_finished = apart.finished and together.finished
+    if evidence or (both_finished and _differ(values_apart, outputs_of(runner.devices), apart, together)):
         together.findings.append(_broken_promise(runner, evidence))
+    elif both_finished:  # the values are right, and the promise is broken if the program keeps those elements
+        inherits = iter(inherited)
+        together.marks = {n: [_either(each, next(inherits)) for each in marks] for n, marks in together.marks.items()}
     return together
+
+
+def _from_other_indices(trails: Trails, marks: MaybeMarks) -> MaybeMarks:
+    codes = codes_of(marks)
+    parts = (np.where(at, codes, CLEAN) for trail, at in trails.among(codes) if trail.cause.reason == "other-index")
+    return marks_of(merged(*parts))
+
+
+def _either(first: MaybeMarks, second: MaybeMarks) -> MaybeMarks:
+    return marks_of(np.where(codes_of(first) != 0, codes_of(first), codes_of(second)))
+
+
+def _differ(first: list[np.ndarray], second: list[np.ndarray], *outcomes: Outcome) -> bool:
+    """Whether an element that is garbage in neither run has two values."""
+    return any(
+        (differences(one, other) & (codes_of(marks[0]) == 0) & (codes_of(marks[1]) == 0)).any()
+        for one, other, *marks in zip(first, second, *(each.all_marks for each in outcomes), strict=True)
+    )
+
+
+def _lines(finding: Finding) -> object:
+    """Garbage that is there in both runs has another code where another index has also written its buffer."""
+    return (
+        finding.identity[2] if finding.code in ("false-parallel-axis", "garbage-decides-control") else finding.identity
+    )
 
 
 def _fails(outcome: Outcome) -> bool:
@@ -54,15 +81,6 @@ def _broken_promise(runner: Runner, evidence: list[Finding]) -> Finding:
     kernel, chip = runner.executable.kernel, runner.executable.chip
     locations = {(at.file, at.line): at for finding in evidence for at in finding.locations}
     locations.setdefault((kernel.site.file, kernel.site.line), kernel.site.labelled("declares the axis parallel"))
-    notes = [f"with each index on a core of its own, {finding.message}" for finding in evidence]
-    if chip.cores == 1:
-        notes.append(f"{chip.name} runs the grid on one core, which hides this; a chip with two cores would not")
-    return Finding(
-        kind="broken-contract",
-        code=_CODE,
-        message='the indices of a "parallel" axis depend on each other',
-        locations=tuple(locations.values()),
-        notes=tuple(notes or ["with each index on a core of its own, the outputs are different"]),
-        severity="error" if chip.cores > 1 else "warning",
-        help='declare the axis "arbitrary" in `dimension_semantics`, or make each index set up all that it reads',
-    )
+    notes = [each.notes[0] if each.message == FALSE_PARALLEL else on_separate_cores(each.message) for each in evidence]
+    notes = notes or [on_separate_cores("the outputs are different")]
+    return false_parallel_axis(locations.values(), notes, chip.cores)

@@ -6,13 +6,13 @@ counts its branches and iterations in IR of its own. So loops that native code c
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pallasim.codegen.costs import trips
-from pallasim.codegen.program import compile_program
+from pallasim.codegen.program import Operations
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Block, Builder, Kernel, Op, RefType, Value, constant
 from pallasim.launch import activities
@@ -38,13 +38,11 @@ class Probed(Executable):
         if records:
             self._bodies = [_Prober(self).program(body) for body in self._bodies]
 
-    @cached_property
-    def programs(self) -> list[Callable[..., None]]:
+    def _to_compile(self) -> tuple[Kernel, Operations]:
         programs = [replace(each, body=body) for each, body in zip(self.kernel.programs, self._bodies, strict=True)]
         kernel = replace(self.kernel, programs=programs)
         noted = {op.name for op in kernel.walk() if "noted" in op.attributes}
-        operations = {**self.target.operations, **dict.fromkeys(noted, activities.run_noted), "probe": _probe}
-        return [compile_program(kernel, program, operations) for program in programs]
+        return kernel, {**self.target.operations, **dict.fromkeys(noted, activities.run_noted), "probe": _probe}
 
 
 def _probe(

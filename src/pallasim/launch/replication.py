@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from pallasim.dtypes import differences
 from pallasim.findings import Finding
 from pallasim.ir import Kernel
-from pallasim.launch.garbage_reruns import differences
 from pallasim.targets.target import Operands
 
 

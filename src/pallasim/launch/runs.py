@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from pallasim.findings import Finding
+from pallasim.garbage.marks import MaybeMarks
 from pallasim.launch.executable import Executable
-from pallasim.machine.garbage import Diverged, Exhausted, Garbage
-from pallasim.machine.machine import Halted, Machine, Settings
+from pallasim.launch.garbage import OutputMarks, settle
+from pallasim.machine.machine import Machine, Settings
 from pallasim.subnormals import subnormals
 from pallasim.targets.target import Job, Leftover, Operands
 
@@ -20,9 +21,13 @@ _REPLAYS = 6
 @dataclass
 class Outcome:
     findings: list[Finding] = field(default_factory=list)
-    left_unwritten: bool = False
     finished: bool = True
-    read_whole_garbage: bool = False
+    marks: OutputMarks = field(default_factory=dict)  # only of a launch that finished
+
+    @property
+    def all_marks(self) -> list[MaybeMarks]:
+        """In the order of `outputs_of`."""
+        return [marks for outputs in self.marks.values() for marks in outputs]
 
 
 class Runner:
@@ -41,46 +46,31 @@ class Runner:
         self._watch = watch
         self._inherited = inherited
 
-    def run(self, settings: Settings, devices: Mapping[int, Operands] | None = None, watched: bool = True) -> Machine:
-        executable = self.executable
-        machine = Machine(settings)
-        if watched:
-            self._watch(machine)
+    def run(self, settings: Settings) -> Machine:
+        executable, machine = self.executable, Machine(settings)
+        self._watch(machine)
         with subnormals(flushed=executable.chip.platform == "tpu"):
-            job = Job(executable.kernel, executable.chip, executable.programs, devices or self.devices, self._inherited)
+            programs = executable.programs(any(any(each.marks) for each in self.devices.values()))
+            job = Job(executable.kernel, executable.chip, programs, self.devices, self._inherited)
             executable.target.run(machine, job)
-        if devices is None:
-            self.left = job.left
+        self.left = job.left
         return machine
 
     def run_with_rivals(self, settings: Settings) -> Machine:
-        machine = self._run_first(settings)
+        machine = self.run(settings)
         for _ in range(_REPLAYS):
             if machine.stop or not machine.new_rivals:
                 break
             rivals = settings.rivals | {
                 key: [*settings.rivals.get(key, ()), *signals] for key, signals in machine.new_rivals.items()
             }
-            settings = replace(settings, rivals=rivals, visible=False, garbage=Garbage())
-            machine = self._run_first(settings)
+            settings = replace(settings, rivals=rivals, visible=False)
+            machine = self.run(settings)
         return machine
 
-    def _run_first(self, settings: Settings) -> Machine:
-        def stop_if_garbage_decided(garbage: Garbage) -> None:
-            """A loop that counts from garbage would last until the time limit, so try other garbage now."""
-            garbage.cut_short = True
-            try:
-                self.run(
-                    replace(settings, garbage=Garbage(1, first=garbage), visible=False), self.spare_operands(), False
-                )
-            except Diverged:
-                raise Halted from None
-            except Exhausted:
-                pass
-            garbage.cut_short = False
-
-        settings.garbage.on_doubt = stop_if_garbage_decided
-        return self.run(settings)
+    def outcome(self, machine: Machine) -> Outcome:
+        findings, marks = settle(self.executable.kernel, machine, [*self.devices])
+        return Outcome([*machine.findings, *findings], machine.finished, marks)
 
     def spare_operands(self) -> dict[int, Operands]:
         """The same inputs, with outputs of their own."""

@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -13,16 +14,21 @@ from threadpoolctl import ThreadpoolController
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet, KernelError
+from pallasim.garbage.findings import not_followed
+from pallasim.garbage.marks import MaybeMarks, poison
+from pallasim.garbage.trails import Trails
 from pallasim.ir import Kernel
+from pallasim.launch.calls import Call
 from pallasim.launch.executable import Executable
+from pallasim.launch.following import follow
+from pallasim.launch.garbage import holds_garbage, if_returned
 from pallasim.launch.ignoring import unsilenced
 from pallasim.launch.observer import Observer
 from pallasim.launch.options import Options
 from pallasim.launch.parallel_axes import run_checked
 from pallasim.launch.replication import check_replication
 from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.machine.garbage import pattern
-from pallasim.machine.machine import Settings, unsupported
+from pallasim.machine.machine import Machine, Settings, unsupported
 from pallasim.rules import check_kernel
 from pallasim.targets import target_named
 from pallasim.targets.target import Leftover, Operands
@@ -58,6 +64,7 @@ class Simulation:
         self.on_record: Callable[[list[Finding], int], None] = lambda findings, launches: None
         self.calls: set[threading.Event] = set()  # under way, in any thread
         self._leftovers: dict[Any, Leftover] = {}
+        self._trails = Trails()
         self.observer = Observer(chip, options)
         self._watchdog = self.observer.watchdog
         self._lock = threading.Lock()  # XLA calls from a thread for each device
@@ -117,22 +124,68 @@ class Simulation:
         self.launch_count += launches
         self.on_record(kept, launches)
 
+    def begin_call(self) -> Call:
+        return Call(dict(self._leftovers))
+
     def launch(
-        self, executable: Executable, arrays: Mapping[int, tuple[Sequence[np.ndarray], Sequence[np.ndarray]]]
+        self,
+        executable: Executable,
+        arrays: Mapping[int, tuple[Sequence[np.ndarray], Sequence[np.ndarray]]],
+        call: Call,
     ) -> bool:
         """Whether Ctrl-C cut the launch short."""
-        devices = {number: Operands(*each) for number, each in arrays.items()}
+        devices, kernel = {number: Operands(*each) for number, each in arrays.items()}, executable.kernel
         with self._lock:
-            executable = self.observer.begin(executable, devices)
+            observed = self.observer.begin(executable, devices)
             refused = bool(self._errors(executable.findings))
-            outcome = Outcome(finished=False) if refused else self._run(executable, devices)
-            findings = [*executable.findings, *outcome.findings]
-            if outcome.left_unwritten and outcome.finished:
-                self.unwritten_outputs += 1
-                findings += [_unwritten_output(executable.kernel)] * self.options.strict
-            findings = self.observer.end(unsilenced(findings, executable.kernel))
+            outcome = Outcome(finished=False) if refused else self._run(observed, devices)
+            self.unwritten_outputs += holds_garbage(outcome.marks)
+            call.note(executable, devices, outcome)
+            doubtful = list(if_returned(kernel, self._trails, outcome.marks))
+            call.if_returned.extend(doubtful)
+            findings = self.observer.end(unsilenced([*executable.findings, *outcome.findings], kernel), doubtful)
             self.record(findings, int(0 in devices or len(devices) > 1))  # devices that call alone count once
             return not refused and self._watchdog.interrupted
+
+    def end_call(
+        self,
+        call: Call,
+        translate: Callable[[], tuple[Kernel, dict[Any, Any]]],
+        arguments: Sequence[Callable[[], np.ndarray]],
+        marks: Sequence[MaybeMarks],
+    ) -> dict[int, MaybeMarks]:
+        """Judges the garbage that the call met, and gives the marks of the results that hold some, by position."""
+        if not call.meets_garbage or self._watchdog.interrupted:
+            return {}
+        with self._lock:
+            machine, results = Machine(Settings(self.chip.name, trails=self._trails)), {}
+            self._watchdog.start(self.options.timeout)
+            self._watchdog.watch(machine)
+            try:
+                simulate = partial(self._run_again, machine, dict(call.leftovers))
+                with _BLAS.limit(limits=1):
+                    results = follow(machine, self.chip, *translate(), call, simulate, arguments, marks)
+                findings = list(machine.findings)
+            except Exception as error:
+                findings = [each for each in machine.findings if each.kind != "timeout"]
+                findings += [not_followed(each, str(error) or type(error).__name__) for each in call.if_returned]
+            finally:
+                self._watchdog.finish()
+            for executable in call.outputs:
+                findings = unsilenced(findings, executable.kernel)
+            self.observer.stop_at_first(findings)
+            self.record(findings)
+            return results
+
+    def _run_again(
+        self, program: Machine, leftovers: dict[Any, Leftover], executable: Executable, devices: dict[int, Operands]
+    ) -> Outcome:
+        """Nobody watches, and it leaves nothing for the program's later calls."""
+        runner = Runner(executable, devices, self._watchdog.watch, leftovers)
+        outcome = run_checked(runner, Settings(self.chip.name, self.options.seed, self._trails, visible=False))
+        _leave(leftovers, runner)
+        self._watchdog.watch(program)
+        return outcome
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
         runner = Runner(executable, devices, self.observer.watch, self._leftovers)
@@ -143,15 +196,11 @@ class Simulation:
                 outcome = self._try_schedules(runner)
         except Exception as error:
             for output in outputs_of(devices):
-                output[...] = pattern(output.dtype, 0)
+                output[...] = poison(output.dtype)
             outcome = Outcome([_internal_error(executable.kernel, error)], finished=False)
         finally:
             reason = self._watchdog.finish()
-        for key, leftover in runner.left.items():
-            if leftover is None:
-                self._leftovers.pop(key, None)
-            else:
-                self._leftovers[key] = leftover
+        _leave(self._leftovers, runner)
         if outcome.finished and executable.kernel.replicated:
             outcome.findings += check_replication(executable.kernel, devices)
         if reason and not any(finding.kind == "timeout" for finding in outcome.findings):
@@ -161,31 +210,28 @@ class Simulation:
     def _try_schedules(self, runner: Runner) -> Outcome:
         """The values are those of the first schedule."""
         first = self.options.seed
-        outcome = run_checked(runner, Settings(self.chip.name, first))
+        outcome = run_checked(runner, Settings(self.chip.name, first, self._trails))
         if self.options.schedules == 1:
             return outcome
         outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
         other = Runner(runner.executable, runner.spare_operands(), self.observer.watch, self._leftovers)
         for seed in range(first + 1, first + self.options.schedules):
             known = {finding.identity for finding in outcome.findings}
-            found = run_checked(other, Settings(self.chip.name, seed, visible=False)).findings
+            found = run_checked(other, Settings(self.chip.name, seed, self._trails, visible=False)).findings
             outcome.findings += [_with_seed(finding, seed) for finding in found if finding.identity not in known]
         return outcome
 
 
+def _leave(leftovers: dict[Any, Leftover], runner: Runner) -> None:
+    for key, leftover in runner.left.items():
+        if leftover is None:
+            leftovers.pop(key, None)
+        else:
+            leftovers[key] = leftover
+
+
 def _with_seed(finding: Finding, seed: int) -> Finding:
     return replace(finding, notes=(*finding.notes, f"seed={seed} replays this schedule"))
-
-
-def _unwritten_output(kernel: Kernel) -> Finding:
-    return Finding(
-        kind="uninitialized",
-        code="output-unwritten",
-        message=f"part of an output of `{kernel.name}` is never written, or only gets garbage",
-        locations=(kernel.site.labelled("returns garbage in those elements"),),
-        severity="warning",
-        help="write every element, or make sure that the caller masks the rest",
-    )
 
 
 def _stopped_while_checking(kernel: Kernel, reason: str) -> Finding:

@@ -7,9 +7,9 @@ from types import FrameType
 import numpy as np
 
 from pallasim.dtypes import FLOAT32
+from pallasim.garbage.marks import poison
 from pallasim.ir import Allocation
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.garbage import pattern
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
 
@@ -41,5 +41,6 @@ def _contents(buffer: Buffer) -> np.ndarray:
     if isinstance(buffer.key, Allocation) and array.dtype == FLOAT32:  # in which a GPU may keep narrower floats
         array = array.astype(buffer.key.type.dtype, copy=False)
     if buffer.missing:
-        return np.where(False if buffer.written is None else buffer.written, array, pattern(array.dtype, 0))
+        stored = buffer.written_mask() if buffer.codes is None else buffer.written_mask() | (buffer.codes != 0)
+        return np.where(stored, array, poison(array.dtype))
     return array if buffer.frozen else array.copy()

@@ -7,9 +7,10 @@ import numpy as np
 
 from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
+from pallasim.garbage.marks import MaybeMarks, poison, rearranged
 from pallasim.machine import bounds
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.garbage import GarbageRead
+from pallasim.machine.garbage_access import add_marks, loaded, mark, marks_in
 from pallasim.machine.races import describe, race
 from pallasim.machine.replicas import without_replicas
 from pallasim.machine.shadow import ATOMIC, IN_FLIGHT, READ, WRITE, Access, Shadow
@@ -24,10 +25,14 @@ def load(thread: Thread, site: Location, view: View) -> np.ndarray:
     return fetch(thread, site, view)
 
 
-def store(thread: Thread, site: Location, view: View, value: Any) -> None:
+def load_marked(thread: Thread, site: Location, view: View) -> tuple[np.ndarray, MaybeMarks]:
+    return load(thread, site, view), loaded(thread, site, view)
+
+
+def store(thread: Thread, site: Location, view: View, value: Any, marks: MaybeMarks = 0) -> None:
     if view.buffer.shared or view.buffer.in_flight:
         check(Access(thread, site, view, WRITE), value)
-    put(thread, site, view, value)
+    put(thread, site, view, value, None, marks)
 
 
 def check(access: Access, value: Any = None) -> None:
@@ -42,6 +47,7 @@ def check(access: Access, value: Any = None) -> None:
         for earlier in conflicts:
             if value is None or not _agrees_with_earlier_index(earlier, access, value):
                 thread.machine.report(race(earlier, access))
+                thread.machine.garbage.faulted.add(buffer.name)
     if buffer.shared or access.engine:
         if shadow is None:
             shadow = buffer.shadow = Shadow()
@@ -88,28 +94,34 @@ def complete(accesses: Iterable[Access], slot: int, time: int) -> None:
 
 
 def fetch(thread: Thread, site: Location, view: View, engine: str | None = None) -> np.ndarray:
-    """Reads without looking for races. What was never written, and what lies out of range, reads as garbage."""
-    buffer = view.buffer
-    if buffer.missing and buffer.has_unwritten(view):
-        thread.machine.garbage.read_whole |= not buffer.has_written(view)
-        buffer.fill_unwritten(view, _garbage(thread, site, view, buffer.array, out_of_range=False))
+    """Reads without looking for races. `marks_in` tells which elements are garbage."""
+    if view.buffer.missing:
+        view.buffer.poison_unwritten(view)
     value = view.read()
     if view.outside is None:
         return value
-    stray = _strays(thread, site, view, READ, engine)
-    if stray and (engine or not buffer.on_chip):
+    if _strays(thread, site, view, READ, engine) and (engine or not view.buffer.on_chip):
         thread.machine.report(bounds.out_of_bounds(site, view, READ, engine), thread)
         return value
-    return np.where(view.outside, _garbage(thread, site, view, value, out_of_range=stray), value)
+    return np.where(view.outside, poison(value.dtype), value)
 
 
-def put(thread: Thread, site: Location, view: View, value: Any, engine: str | None = None) -> None:
+def put(
+    thread: Thread, site: Location, view: View, value: Any, engine: str | None = None, marks: MaybeMarks = 0
+) -> None:
     """Writes without looking for races."""
+    buffer = view.buffer
     if view.outside is not None and _strays(thread, site, view, WRITE, engine):
         thread.machine.report(bounds.out_of_bounds(site, view, WRITE, engine), thread)
+        thread.machine.garbage.faulted.add(buffer.name)
+    partly = buffer.missing and view.splits_elements
+    if partly:
+        buffer.poison_unwritten(view)
     view.write(value)
-    if view.buffer.missing:
-        view.buffer.mark_written(view)
+    if marks or partly:
+        mark(thread, site, view, marks)
+    elif buffer.missing:
+        buffer.mark_written(view)
 
 
 def _strays(thread: Thread, site: Location, view: View, kind: str, engine: str | None) -> bool:
@@ -121,11 +133,17 @@ def _strays(thread: Thread, site: Location, view: View, kind: str, engine: str |
     return False
 
 
-def accumulate(thread: Thread, site: Location, view: View, value: Any, engine: str | None = None) -> None:
+def accumulate(
+    thread: Thread, site: Location, view: View, value: Any, engine: str | None = None, marks: MaybeMarks = 0
+) -> None:
     """Adds without looking for races."""
-    if not _plain(view):
-        put(thread, site, view, fetch(thread, site, view, engine), engine)
+    if view.outside is not None and _strays(thread, site, view, WRITE, engine):
+        thread.machine.report(bounds.out_of_bounds(site, view, WRITE, engine), thread)
+    if view.buffer.missing:
+        view.buffer.poison_unwritten(view)
     view.add(value)
+    if marks or view.buffer.missing:
+        add_marks(thread, site, view, marks)
 
 
 def copy(
@@ -141,16 +159,17 @@ def copy(
 ) -> tuple[Access, Access]:
     """Starts an asynchronous copy. The data moves at once, which only a program that races can tell."""
     read = begin(thread, site, source, READ, engine, read_note)
-    value = source.array if _plain(source) else fetch(thread, site, source, engine)
+    marks: MaybeMarks = 0
+    if source.guard is source.buffer and not source.buffer.missing:
+        value = source.array
+    else:
+        value, marks = fetch(thread, site, source, engine), marks_in(thread, site, source, engine)
     if value.shape != target.shape:
+        marks = rearranged(marks, value.shape, lambda codes: codes.reshape(target.shape))
         value = value.reshape(target.shape)
     write = read.implied_by = begin(thread, site, target, ATOMIC if add else WRITE, engine, write_note, value)
-    (accumulate if add else put)(thread, site, target, value, engine)
+    (accumulate if add else put)(thread, site, target, value, engine, marks)
     return read, write
-
-
-def _plain(view: View) -> bool:
-    return view.guard is view.buffer and not view.buffer.missing
 
 
 def element(thread: Thread, site: Location, view: View) -> Any:
@@ -188,12 +207,3 @@ def occupy(thread: Thread, site: Location, view: View, note: str, epoch: tuple[i
         access.slot, access.time = epoch
     access.note = note
     check(access)
-
-
-def _garbage(thread: Thread, site: Location, view: View, like: np.ndarray, out_of_range: bool) -> Any:
-    garbage = thread.machine.garbage
-    known = garbage.reads.get(site)
-    if known is None or (out_of_range and not known.out_of_range):
-        where, shape = thread.machine.where(thread), bounds.indexed_shape(view)
-        garbage.reads[site] = GarbageRead(str(view), where, out_of_range, shape, like.dtype)
-    return garbage.value(site, like.dtype, like.shape)

@@ -53,6 +53,13 @@ def has_negative_size(view: View) -> bool:
     return False
 
 
+def overhanging_spans(view: View) -> tuple[tuple[int, ...], list[tuple[int, int]]]:
+    """The shape of what was indexed out of range, and the start and the stop of those slices along each axis."""
+    shape = indexed_shape(view)
+    spans = {axis: (part.start, part.stop) for _, axis, part in _overhangs(view) if isinstance(part, slice)}
+    return shape, [spans.get(axis, (0, size)) for axis, size in enumerate(shape)]
+
+
 def indexed_shape(view: View) -> tuple[int, ...]:
     return next((indexed.shape for indexed, _, _ in _overhangs(view)), view.buffer.array.shape)
 

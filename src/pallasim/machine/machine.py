@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from pallasim.findings import Finding, FindingSet, Location
+from pallasim.garbage.trails import Trails
 from pallasim.machine.deadlocks import deadlock, waiting_table
 from pallasim.machine.garbage import Garbage
 from pallasim.machine.threads import Scheduler, Thread
@@ -24,7 +25,7 @@ class Settings:
 
     chip_name: str = ""
     seed: int = 0
-    garbage: Garbage = field(default_factory=Garbage)
+    trails: Trails = field(default_factory=Trails)
     visible: bool = True  # of all the runs of one launch, only the first prints
     isolate: bool = False  # whether each index of a parallel axis gets a core of its own
     rivals: dict[Any, list[Any]] = field(default_factory=dict)  # see `Semaphore`
@@ -33,13 +34,11 @@ class Settings:
 class Machine:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.garbage = settings.garbage
+        self.garbage = Garbage(settings.trails)
         self.scheduler = Scheduler(settings.seed)
         self.findings = FindingSet()
-        self.findings_before_garbage = 0
         self.new_slot = itertools.count().__next__
         self.new_rivals: dict[Any, list[Any]] = {}
-        self.left_unwritten = False  # whether the launch returns some output that it never wrote
         self.stop: str | None = None  # another thread sets the reason; loops look at it
         self.finished = False
         self.steps_begun = self.steps_in_all = 0  # of the grids that have started, for a progress bar
@@ -91,8 +90,6 @@ class Machine:
 
     def report(self, finding: Finding, thread: Thread | None = None) -> None:
         self.findings.add(replace(finding, notes=(self.where(thread), *finding.notes)) if thread else finding)
-        if not self.garbage.reads:
-            self.findings_before_garbage = len(self.findings)
         for listener in self.listeners:
             listener(finding, thread)
 

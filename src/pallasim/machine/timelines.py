@@ -40,7 +40,7 @@ class Marker:
         self._keep_surroundings(threads)
 
     def on_garbage(self, site: Location) -> None:
-        """What garbage leads to is known only after further runs."""
+        """What garbage leads to is known only once the program has ended."""
         if self.recorder.latest:
             self._garbage_reads.setdefault((site.file, site.line), self.recorder.latest[-1])
             self._keep_surroundings([])

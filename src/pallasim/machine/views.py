@@ -47,6 +47,7 @@ class View:
     shape: Any
     dtype: Any
     outside: np.ndarray | None = None  # which elements are out of range, if any
+    splits_elements = False  # whether it can touch just a part of one of the buffer's
 
     def index(self, key: Key) -> View:
         """For a key of integers and slices that is known to be in range."""
@@ -268,7 +269,7 @@ class MappedView(View):
     def outside(self) -> np.ndarray | None:  # type: ignore[override]
         return self._elements.outside
 
-    def _touched(self, array: Any) -> np.ndarray:
+    def touched(self, array: Any) -> np.ndarray:
         """Spreads an array over the parts that are touched."""
         elements = self._elements
         spread = np.broadcast_to(array, (*self.shape, bit_width(self.dtype) // elements.width))
@@ -292,12 +293,12 @@ class MappedView(View):
     def write(self, value: Any) -> None:
         elements = self._elements
         target, width = elements.base.view(unsigned(elements.base.dtype)), elements.width
-        parts = self._touched(split_bits(np.asarray(value, self.dtype), width)).astype(target.dtype)
-        indices = tuple(map(self._touched, elements.indices))
+        parts = self.touched(split_bits(np.asarray(value, self.dtype), width)).astype(target.dtype)
+        indices = tuple(map(self.touched, elements.indices))
         if width == bit_width(elements.base.dtype):
             target[indices] = parts
             return
-        which = self._touched(elements.part)
+        which = self.touched(elements.part)
         for part in range(bit_width(elements.base.dtype) // width):
             chosen = which == part
             words = tuple(index[chosen] for index in indices)
@@ -309,8 +310,30 @@ class MappedView(View):
         base = self._elements.base
         if self.dtype != base.dtype or self._elements.width != bit_width(self.dtype):
             return super().add(value)
-        terms = self._touched(np.asarray(value, self.dtype)[..., None])
-        np.add.at(base, tuple(map(self._touched, self._elements.indices)), terms)
+        terms = self.touched(np.asarray(value, self.dtype)[..., None])
+        np.add.at(base, tuple(map(self.touched, self._elements.indices)), terms)
+
+    @property
+    def part_width(self) -> int:
+        """In bits. A part is no wider than an element of any view in the chain."""
+        return self._elements.width
+
+    @property
+    def parts(self) -> np.ndarray:
+        """Which part of its element in the buffer each of `offsets` stands for."""
+        return self.touched(self._elements.part).ravel()
+
+    def in_place(self, parts: np.ndarray) -> np.ndarray:
+        """The inverse of `touched`, with zeros for the rest."""
+        spread = np.zeros((*self.shape, bit_width(self.dtype) // self.part_width), parts.dtype)
+        if self._elements.touched is None:
+            return parts.reshape(spread.shape)
+        spread[self._elements.touched] = parts
+        return spread
+
+    @property
+    def splits_elements(self) -> bool:  # type: ignore[override]
+        return self.part_width < bit_width(self.buffer.array.dtype)
 
     @cached_property
     def offsets(self) -> np.ndarray:
@@ -318,7 +341,7 @@ class MappedView(View):
         base = self._elements.base
         start = base.ctypes.data - self.buffer.array.ctypes.data
         offsets = start + sum(index * step for index, step in zip(self._elements.indices, base.strides, strict=True))
-        return self._touched(offsets // base.itemsize).ravel()
+        return self.touched(offsets // base.itemsize).ravel()
 
     @cached_property
     def _distinct_offsets(self) -> np.ndarray:

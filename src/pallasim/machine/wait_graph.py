@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from pallasim.findings import FindingSet, Location
+from pallasim.machine.garbage import Garbage
 from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.threads import Thread
 
@@ -54,16 +55,14 @@ def awaited_signals(threads: Sequence[Thread]) -> dict[Thread, tuple[Thread, Loc
 
 @contextmanager
 def _leaving_no_trace(thread: Thread) -> Iterator[None]:
-    machine, garbage = thread.machine, thread.machine.garbage
-    saved = machine.findings, machine.findings_before_garbage, machine.new_rivals, machine.settings.visible
-    reads, decisions = dict(garbage.reads), len(garbage.decisions)
+    machine = thread.machine
+    saved = machine.findings, machine.garbage, machine.new_rivals, machine.settings.visible
     machine.findings, machine.new_rivals, machine.settings.visible = FindingSet(), {}, False
+    machine.garbage = Garbage(machine.garbage.trails)
     try:
         yield
     finally:
-        machine.findings, machine.findings_before_garbage, machine.new_rivals, machine.settings.visible = saved
-        garbage.reads = reads
-        del garbage.decisions[decisions:]
+        machine.findings, machine.garbage, machine.new_rivals, machine.settings.visible = saved
 
 
 def cycle_in(needs: dict[Thread, Thread]) -> list[Thread]:

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from pallasim.findings import Finding, Location
+from pallasim.garbage import causes
+from pallasim.garbage.marks import MaybeMarks, marks_of
 from pallasim.ir import Allocation, Kernel
+from pallasim.machine import stored_marks
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.machine import Machine
 from pallasim.machine.threads import Thread
@@ -18,7 +21,7 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
 
     Semaphores get none.
     """
-    sources = kernel.alias_sources
+    sources, empty = kernel.alias_sources, kernel.empty_inputs
 
     def buffer(array: np.ndarray, names: list[Allocation], initialized: bool) -> Buffer:
         written = not kernel.written.isdisjoint(names)
@@ -45,18 +48,33 @@ def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Alloc
         buffers |= dict.fromkeys(names, buffer(array, names, initialized=position in sources))
     for allocation, array in zip(kernel.inputs, operands.inputs, strict=True):
         if allocation not in buffers and allocation.type.holds == "data":
-            buffers[allocation] = buffer(array.copy() if allocation in kernel.written else array, [allocation], True)
+            own = array.copy() if allocation in kernel.written or allocation in empty else array
+            buffers[allocation] = buffer(own, [allocation], True)
+    for allocation in filter(buffers.__contains__, empty):
+        buffers[allocation].forget(lambda: causes.EMPTY)
+    for allocation, marks in zip(kernel.inputs, operands.marks, strict=False):
+        if allocation in buffers:
+            stored_marks.give(buffers[allocation], marks)
     return buffers
 
 
 def seal_outputs(machine: Machine, kernel: Kernel, buffers: dict[Allocation, Buffer]) -> None:
-    """Fills what the launch left unwritten with garbage."""
-    for output in kernel.outputs:
-        if (buffer := buffers.get(output)) and buffer.missing:
-            machine.left_unwritten = True
-            buffer.fill_unwritten(buffer.view(), machine.garbage.value(None, buffer.array.dtype))
+    """Notes the garbage in a device's outputs, and gives what was never written its value."""
+
+    def seal(buffer: Buffer) -> MaybeMarks:
+        def unwritten() -> np.ndarray:
+            words = f"never writes all of `{buffer.name}`", f"on {machine.settings.chip_name}"
+            return machine.garbage.start(
+                kernel.site, buffer.name, buffer.array.dtype, buffer.why_unwritten(), lambda: words
+            )
+
+        buffer.poison_unwritten(buffer.view())
+        return marks_of(stored_marks.read(buffer.view(), unwritten))
+
+    outputs = map(buffers.get, kernel.outputs)
+    machine.garbage.outputs.append([seal(each) if each and each.missing else 0 for each in outputs])
     for buffer in buffers.values():  # cycles would keep these large tables until a full collection
-        buffer.shadow = buffer.written = None
+        buffer.shadow = buffer.written = buffer.codes = None
 
 
 def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int, ...]) -> Any:

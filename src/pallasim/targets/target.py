@@ -8,6 +8,7 @@ import numpy as np
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding
+from pallasim.garbage.marks import MaybeMarks
 from pallasim.ir import Kernel
 from pallasim.machine.machine import Machine
 
@@ -18,6 +19,7 @@ class Operands:
 
     inputs: Sequence[np.ndarray]
     outputs: Sequence[np.ndarray]
+    marks: Sequence[MaybeMarks] = ()  # of the inputs, if any holds garbage
 
 
 @dataclass(frozen=True)

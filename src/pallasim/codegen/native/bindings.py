@@ -24,7 +24,7 @@ WORDS = 4
 
 # The state is zero while the buffer is idle.
 RESTRICTED = 1  # an access must lie in its clearance
-TRACKED = 2  # some elements are unwritten
+TRACKED = 2  # some elements are garbage
 
 
 @dataclass(eq=False)
@@ -100,14 +100,20 @@ class Binding:
             words[self.word + STATE] = 0
             return True
         self.direct = bool(buffer.missing or buffer.in_flight) and self.has_tables
-        for clearance in self.clearances:
-            words[clearance.word + 1], clearance.hopeless = 0, not self.direct
+        self._close_clearances(words)
         self.refresh(words)
         return self.direct
+
+    def _close_clearances(self, words: memoryview) -> None:
+        for clearance in self.clearances:
+            words[clearance.word + 1], clearance.hopeless = 0, not self.direct
 
     def refresh(self, words: memoryview) -> None:
         """Call whenever Python may have written the buffer."""
         buffer = self.value.buffer
+        if buffer.missing and self.direct and not self.has_tables:  # garbage was stored since it was bound
+            self.direct = False
+            self._close_clearances(words)
         state = RESTRICTED if buffer.in_flight or not self.direct else 0
         if buffer.missing and self.direct:
             state |= TRACKED
@@ -121,9 +127,7 @@ class Binding:
         if marked := words[self.word + MARKED]:
             buffer, words[self.word + MARKED] = self.value.buffer, 0
             buffer.missing -= marked
-            if not buffer.missing:
-                buffer.written = None
-                buffer.refresh()
+            buffer.refresh()
 
 
 def address_of(array: np.ndarray) -> int:

@@ -11,7 +11,7 @@ from pallasim.codegen.native.arrays import Array
 from pallasim.codegen.native.bindings import Binding, Clearance, Handle
 from pallasim.codegen.native.frame import RESUME, Frame, Slot
 from pallasim.codegen.regions import Region
-from pallasim.ir import HandleType, Op, RefType, Value
+from pallasim.ir import MARKS, HandleType, Op, RefType, Value
 from pallasim.llvm.assembly import Assembly
 from pallasim.llvm.lanes import Lanes
 
@@ -45,7 +45,7 @@ class Context:
         self.inputs = {value: self._receive(value) for value in region.inputs}
 
     def _receive(self, value: Value) -> Source:
-        if isinstance(value.type, HandleType):
+        if isinstance(value.type, HandleType) and value.type != MARKS:
             return Handle()
         if isinstance(value.type, RefType):
             binding = Binding(self.frame.new_words(bindings.WORDS), value.type)
@@ -64,8 +64,8 @@ class Context:
     def scalar(self, value: Value) -> Lanes:
         return self.array(value).at()
 
-    def send(self, array: Array) -> Slot:
-        return self.frame.put(self.frame.temporary(array.type), array)
+    def send(self, value: Value, array: Array) -> Slot:
+        return self.frame.put(self.frame.temporary(value.type), array)
 
     def escape(self, escape: Escape) -> None:
         resume = self.frame.word(RESUME)
@@ -84,7 +84,7 @@ class Context:
         inputs = dataflow.free_values(ops)
         # Not the slots of the region's inputs: a `while` loop that is entered midway redefines its own.
         known = {value: source for value, source in self.inputs.items() if not isinstance(source, Slot)} | dict(sent)
-        sources = [known.get(value) or self.send(positions.get(value) or self.array(value)) for value in inputs]
+        sources = [known.get(value) or self.send(value, positions.get(value) or self.array(value)) for value in inputs]
         self.escape(
             Escape(partial(self.program.fragment, ops, inputs, [*op.results, *views]), sources, outputs, clearance)
         )

@@ -213,7 +213,7 @@ def _rounded(x: Array, rounding: Rounding | None) -> Array:
 
 
 def _dot(frame: Frame, type: ArrayType, left: Array, right: Array, dimensions: Any, product: Product) -> Array:
-    """Hands BLAS what `contraction` hands it: two distinct row-major matrices, each perhaps transposed."""
+    """Hands BLAS what `Contraction` hands it: two distinct row-major matrices, each perhaps transposed."""
     ([left_summed], [right_summed]), _ = dimensions
     (rows, columns), depth = type.shape, left.type.shape[left_summed]
     left = frame.stored(_rounded(_converted(frame, left, FLOAT32), product.roundings[0]))

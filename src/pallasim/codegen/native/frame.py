@@ -9,7 +9,7 @@ import numpy as np
 
 from pallasim.codegen.native import arrays
 from pallasim.codegen.native.arrays import WIDEST, Array, Place
-from pallasim.ir import ArrayType, Type
+from pallasim.ir import MARKS, ArrayType, Type
 from pallasim.llvm.assembly import Assembly
 from pallasim.llvm.lanes import Lanes
 from pallasim.llvm.numpy_loops import PARAMETER_BYTES
@@ -19,9 +19,7 @@ _STAGING_BYTES = 3 * WIDEST * 8  # two operands and a result of the widest vecto
 
 # The numbers of the words that every frame has.
 RESUME = PARAMETER_BYTES // 8  # set by Python when native code may go on after an escape
-RECORDING = RESUME + 1  # whether garbage has been read, so that decisions are recorded
-FUEL = RESUME + 2  # loops use it up, and then look whether the launch was stopped
-ENTRIES = RESUME + 3  # how often the region has been entered
+FUEL = RESUME + 1  # loops use it up, and then look whether the launch was stopped
 
 
 @dataclass(frozen=True)
@@ -40,10 +38,11 @@ class Frame:
         self.assembly = assembly
         self.size = 0
         self.constants: dict[Slot, np.ndarray] = {}
+        self.marks: set[Slot] = set()  # the slots that hold the number of some marks; they are never shared
         self._in_use = in_use
         self._temporaries: dict[int, list[int]] = {}  # offsets, by size
         self.reserved: set[int] = set()  # by the operation that is being emitted
-        self.reserve(8 * (ENTRIES + 1))
+        self.reserve(8 * (FUEL + 1))
         staging = self.reserve(_STAGING_BYTES)
         assembly.staging = lambda size: assembly.frame + staging
 
@@ -61,10 +60,15 @@ class Frame:
         return self.assembly.frame + 8 * number
 
     def permanent(self, type: Type) -> Slot:
-        return Slot(self.reserve(_size(type)), ArrayType(type.shape, type.dtype))
+        slot = Slot(self.reserve(_size(type)), ArrayType(type.shape, type.dtype))
+        if type == MARKS:
+            self.marks.add(slot)
+        return slot
 
     def temporary(self, type: Type) -> Slot:
         """It lasts as long as the current operation, or any value that holds it."""
+        if type == MARKS:
+            return self.permanent(type)
         offsets, busy = self._temporaries.setdefault(_size(type), []), {*self.reserved, *self._in_use()}
         offset = next((each for each in reversed(offsets) if each not in busy), None)
         if offset is None:

@@ -1,16 +1,16 @@
-"""Emits a region's operations in order, with its control flow and the decisions that garbage must not make."""
+"""Emits a region's operations in order, with its control flow."""
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import partial, reduce
 
 from pallasim.codegen import costs, dataflow
 from pallasim.codegen.native import arrays, forms, memory
 from pallasim.codegen.native.arrays import BUFFER, Array
 from pallasim.codegen.native.context import Context, Escape
-from pallasim.codegen.native.frame import ENTRIES, FUEL, RECORDING, Slot
+from pallasim.codegen.native.frame import FUEL, Slot
 from pallasim.codegen.regions import Region
 from pallasim.findings import Location
 from pallasim.ir import Block, Op, Value
@@ -23,8 +23,7 @@ _LONGEST_CHAIN = 24  # of fused operations
 
 def lower(context: Context, region: Region) -> list[Slot]:
     """Emits the whole function, and gives the slots of the region's outputs."""
-    entries, outputs = context.frame.word(ENTRIES), [context.frame.permanent(value.type) for value in region.outputs]
-    entries.store(entries.load() + 1)
+    outputs = [context.frame.permanent(value.type) for value in region.outputs]
     _block(context, Block([], region.ops, region.outputs), outputs)
     context.assembly.jump(context.exit)
     context.assembly.start(context.exit)
@@ -35,7 +34,8 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
     """Leaves the block's results in the slots. An array that is used once is computed where it is used."""
     values, frame = context.values, context.frame
     last_use, own = dataflow.last_uses(block), set(block.arguments)
-    uses = Counter(value for op in block.ops for value in op.operands) + Counter(block.results)
+    uses = Counter(value for op in block.ops if op.name != "garbage_of" for value in op.operands)
+    uses.update(block.results)
     nested = {value for op in block.ops if op.regions for value in dataflow.free_values([op])}
     for position, op in enumerate(block.ops):
         if dataflow.is_folded(op):
@@ -46,8 +46,6 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
             values.update({value: frame.settled(array) for value, array in values.items() if BUFFER in array.holds})
         if costs.is_lengthy(op):
             _burn_fuel(context, op)
-        for role, value in context.program.decisions(op):
-            _decide(context, op, role, context.array(value))
         _emitter_of(op)(context, op)
         for value in op.results:
             if isinstance(result := values[value], Array):
@@ -86,14 +84,15 @@ def _in_python(context: Context, op: Op) -> None:
     context.define(op.results, outputs)
 
 
-def _once(context: Context, op: Op) -> None:
-    """For an operation that gives the same value throughout a run, and has its effect the first time."""
-    frame = context.frame
-    done, entries, slot = frame.word(frame.new_words(1)), frame.word(ENTRIES).load(), frame.permanent(op.result.type)
-    with context.assembly.when(done.load() != entries):
-        done.store(entries)
-        context.in_python(op, [slot])
-    context.define(op.results, [slot])
+def _guarded(context: Context, op: Op) -> None:
+    """Python follows garbage. While there is none, this costs one test."""
+    frame, guards = context.frame, op.operands[: op.attributes["guards"]]
+    slots = [frame.temporary(value.type) for value in op.results]
+    for slot in slots:
+        frame.put(slot, context.array(op.operands[-1]) if op.name == "decide" else frame.constant(0, slot.type))
+    with context.assembly.when(reduce(operator.or_, [context.scalar(each) != 0 for each in guards])):
+        context.in_python(op, slots)
+    context.define(op.results, slots)
 
 
 def _assert(context: Context, op: Op) -> None:
@@ -109,16 +108,6 @@ def _multiple_of(context: Context, op: Op) -> None:
     with context.assembly.when(value.at().convert(WORD).binary("srem", math.lcm(*divisors)) != 0):
         context.in_python(op)
     context.values[op.result] = value
-
-
-def _decide(context: Context, op: Op, role: str, array: Array) -> None:
-    with context.assembly.when(context.frame.word(RECORDING).load() != 0):
-        context.escape(Escape(lambda: partial(_record, op.site, role), [context.send(array)]))
-
-
-def _record(site: Location, role: str, thread: Thread, value: Any) -> tuple[()]:
-    thread.machine.garbage.decide(site, role, value)
-    return ()
 
 
 def _burn_fuel(context: Context, op: Op) -> None:
@@ -161,8 +150,6 @@ def _while_loop(context: Context, op: Op) -> None:
     assembly.start(head)
     context.define(condition.arguments, slots)
     _block(context, condition, [holds])
-    for role, _ in context.program.condition_decisions(op):
-        _decide(context, op, role, frame.get(holds))
     assembly.require(frame.get(holds).at(), after, likely=False)
     _burn_fuel(context, op)
     context.define(body.arguments, slots)
@@ -194,5 +181,5 @@ _EMITTERS: dict[str, Callable[[Context, Op], None]] = {
     "claim": memory.claim,
     "multiple_of": _multiple_of,
     "assert": _assert,
-    "undefined": _once,
+    **dict.fromkeys(["garbage_of", "decide", "mark"], _guarded),
 }

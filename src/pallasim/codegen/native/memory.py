@@ -22,14 +22,19 @@ def view(context: Context, op: Op) -> None:
 
 
 def load(context: Context, op: Op) -> None:
-    ref, slot = context.values[op.operands[0]], context.frame.temporary(op.result.type)
+    """Only Python reads garbage, so the usual path gives no marks."""
+    frame, ref = context.frame, context.values[op.operands[0]]
+    slots = slot, *marks = [frame.temporary(value.type) for value in op.results]
     if ref.element is None:
-        context.in_python(op, [slot])
-        context.define(op.results, [slot])
+        context.in_python(op, slots)
+        context.define(op.results, slots)
         return
-    access = Access(context.frame, ref, READ, slot, lambda clearance: context.in_python(op, [slot], {}, clearance))
+    for each in marks:
+        frame.put(each, frame.constant(0, each.type))
+    access = Access(frame, ref, READ, slot, lambda clearance: context.in_python(op, slots, {}, clearance))
     can_change = not context.program.writable.isdisjoint(op.operands[0].roots)
-    context.values[op.result] = access.load(frozenset([BUFFER] * can_change))
+    context.values[op.results[0]] = access.load(frozenset([BUFFER] * can_change))
+    context.define(op.results[1:], marks)
 
 
 def store(context: Context, op: Op) -> None:

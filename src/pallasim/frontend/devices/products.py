@@ -18,7 +18,7 @@ from pallasim.dtypes import BFLOAT16, FLOAT32
 from pallasim.findings import Finding, KernelError
 from pallasim.frontend.devices.patches import Patches
 from pallasim.products import Algorithm, Product, product_on, units
-from pallasim.products.contractions import contraction
+from pallasim.products.contractions import Contraction
 
 _IN_FLOAT32 = (lax.Precision.HIGHEST, lax.Precision.HIGHEST)
 # By the type of an operand's parts and their number. Three parts of bfloat16 are a whole float32.
@@ -73,7 +73,7 @@ def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, pr
     def multiply(*sides: Any) -> Any:
         left, right = (side.astype(dtype).astype(wide) for side, dtype in zip(sides, stored, strict=True))
         if in_order:
-            on_host = contraction(product, left.shape, right.shape, params["dimension_numbers"])
+            on_host = partial(Contraction(left.shape, right.shape, params["dimension_numbers"]).multiply, product)
             shape = jax.ShapeDtypeStruct(ctx.avals_out[0].shape, accumulator)
             return jax.pure_callback(lambda *each: on_host(*map(np.asarray, each)), shape, left, right).astype(result)
         plain = params | {"precision": _IN_FLOAT32, "preferred_element_type": wide}

@@ -5,6 +5,7 @@ from typing import Any
 
 from pallasim.frontend.gpu.translator import GpuTranslator, predicate_of, translates
 from pallasim.frontend.primitives.refs import resolve
+from pallasim.garbage import causes
 from pallasim.ir import INDEX, PREDICATE, Value, constant
 
 
@@ -94,4 +95,5 @@ def _query_cancel(tr: GpuTranslator, eqn: Any, answer: Value, *leaves: Value) ->
         tr.arithmetic("rem", tr.arithmetic("div", number, strides[name]), tr.grid_sizes[name])
         for name in eqn.params["grid_names"]
     ]
-    return [*position, tr.value("ge", [number, constant(0)], PREDICATE)]
+    succeeded = tr.value("ge", [number, constant(0)], PREDICATE)
+    return [*(tr.undefined_unless(each, succeeded, causes.FAILED_CANCEL) for each in position), succeeded]

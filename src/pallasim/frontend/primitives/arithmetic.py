@@ -3,17 +3,20 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 
-from pallasim.dtypes import FLOAT32, bit_width, is_float
+from pallasim.dtypes import FLOAT32, bit_width, is_float, is_integer
 from pallasim.frontend import avals
 from pallasim.frontend.translator import Translator, translates
+from pallasim.garbage import causes
 from pallasim.ir import PREDICATE, ArrayType, Value, constant
 from pallasim.ir.dialects.common import BINARY, REDUCTIONS, UNARY
+from pallasim.ir.simplify import unbroadcast
 
 
 @translates(*UNARY, *BINARY)
-def _same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
+def same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
     dtypes = {atom.aval.dtype for atom in eqn.invars}
     if any(avals.is_key(atom.aval) for atom in eqn.invars) or any("complex" in dtype.name for dtype in dtypes):
         return tr.evaluate_with_xla(eqn, *operands)
@@ -23,18 +26,27 @@ def _same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
     return tr.value(eqn.primitive.name, operands, result)
 
 
+@translates("div", "rem")
+def _divide(tr: Translator, eqn: Any, x: Value, y: Value) -> Any:
+    """Both lowerings emit `arith.divsi` and its kin, which are undefined for a divisor of zero."""
+    result, known = same_name(tr, eqn, x, y), unbroadcast(y).constant
+    if not is_integer(y.type.dtype) or (known is not None and np.all(known)):
+        return result
+    return tr.undefined_unless(result, tr.compare("ne", y, 0), causes.DIVISION_BY_ZERO)
+
+
 @translates("neg")
 def _negate(tr: Translator, eqn: Any, x: Value) -> Any:
     """Some lowerings subtract from zero, which never gives -0."""
     subtracts = tr.chip.platform == "tpu" or (jax.__version_info__ < (0, 11) and tr.options["semantics"] != "Lane")
-    return tr.arithmetic("sub", 0, x) if subtracts and is_float(x.type.dtype) else _same_name(tr, eqn, x)
+    return tr.arithmetic("sub", 0, x) if subtracts and is_float(x.type.dtype) else same_name(tr, eqn, x)
 
 
 @translates("sign")
 def _sign(tr: Translator, eqn: Any, x: Value) -> Any:
     """A GPU gives 1 for a NaN, and 0 for -0."""
     if tr.chip.platform == "tpu" or not is_float(x.type.dtype):
-        return _same_name(tr, eqn, x)
+        return same_name(tr, eqn, x)
     zero, one, minus_one = (constant(each, x.type.dtype) for each in (0, 1, -1))
     return tr.select(tr.compare("eq", x, zero), zero, tr.select(tr.compare("lt", x, zero), minus_one, one))
 
@@ -42,7 +54,7 @@ def _sign(tr: Translator, eqn: Any, x: Value) -> Any:
 @translates("exp", "exp2")
 def _exponential(tr: Translator, eqn: Any, x: Value) -> Any:
     """`approx_math` uses `ex2.approx.ftz`."""
-    result = _same_name(tr, eqn, x)
+    result = same_name(tr, eqn, x)
     return tr.arithmetic("flush", result) if tr.options.get("approx_math") and x.type.dtype == FLOAT32 else result
 
 

@@ -66,12 +66,17 @@ def _counted_loop(
     return tr.emit("for", [lower, upper, *carried], [value.type for value in carried], [body], **attributes)
 
 
-@translates("scan")
-def _scan(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
+def scan_counts(eqn: Any) -> tuple[int, int]:
+    """How many of its operands are constants, and how many after those are carried."""
     if "ft_in" in eqn.params:
         consts, carries, _ = map(len, eqn.params["ft_in"].unpack())
-    else:
-        consts, carries = eqn.params["num_consts"], eqn.params["num_carry"]
+        return consts, carries
+    return eqn.params["num_consts"], eqn.params["num_carry"]
+
+
+@translates("scan")
+def _scan(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
+    consts, carries = scan_counts(eqn)
     if consts + carries != len(operands) or carries != len(eqn.outvars):
         raise Unsupported("a scan over arrays")
     carried, length = list(operands[consts:]), eqn.params["length"]

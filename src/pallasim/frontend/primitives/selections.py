@@ -1,4 +1,4 @@
-"""Finding the largest elements on a TensorCore, whose ties and NaNs do not go as `jax.lax` says."""
+"""Picking elements on a TPU, where ties, NaNs and indices out of range do not go as `jax.lax` says."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,8 +9,9 @@ import numpy as np
 from jax._src.pallas.mosaic import lowering
 
 from pallasim.chips import Chip
-from pallasim.dtypes import FLOAT32
+from pallasim.dtypes import FLOAT32, INT32
 from pallasim.frontend.translator import Translator, translates
+from pallasim.garbage import causes, rules
 from pallasim.ir import Value
 
 
@@ -28,6 +29,21 @@ def _as_mosaic_expands_it(tr: Translator, eqn: Any, x: Value) -> list[Value]:
     return tr.inline(copy(SimpleNamespace(avals_in=types), None, **eqn.params), types, x)
 
 
+@translates("gather")
+def _gather(tr: Translator, eqn: Any, x: Value, indices: Value) -> Value:
+    """Only `take_along_axis` lowers. It becomes `tpu.dynamic_gather`, which has no fill."""
+    result, [axis] = tr.result_type(eqn), eqn.params["dimension_numbers"].collapsed_slice_dims
+    size, indices = x.type.shape[axis], tr.convert(tr.reshape(indices, result.shape), INT32)
+
+    def take(array: np.ndarray, at: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(array, at % size, axis)
+
+    rule = rules.moving(take, [0], lambda step: step.codes[1])
+    value = tr.value("call", [x, indices], result, function=lambda *xs: [take(*xs)], label="gather", garbage_rule=rule)
+    inside = tr.arithmetic("and", tr.compare("ge", indices, 0), tr.compare("lt", indices, size))
+    return tr.undefined_unless(value, inside, causes.gather_out_of_range(size))
+
+
 @translates("argmax", "argmin")
 def _index_of_extreme(tr: Translator, eqn: Any, x: Value) -> list[Value]:
     [axis], result, sign = eqn.params["axes"], tr.result_type(eqn), 1 if eqn.primitive.name == "argmax" else -1
@@ -36,7 +52,9 @@ def _index_of_extreme(tr: Translator, eqn: Any, x: Value) -> list[Value]:
     def find(array: np.ndarray) -> list[np.ndarray]:
         return [_argmax(chip, sign * array.astype(FLOAT32), axis).astype(result.dtype)]
 
-    return tr.emit("call", [x], [result], function=find, label=eqn.primitive.name, along=(axis,))
+    return tr.emit(
+        "call", [x], [result], function=find, label=eqn.primitive.name, garbage_rule=rules.along(axis, False)
+    )
 
 
 def _argmax(chip: Chip, x: np.ndarray, axis: int) -> np.ndarray:

@@ -25,7 +25,7 @@ def _dma_start(tr: TpuTranslator, eqn: Any, *leaves: Value) -> None:
     peer = tr.peer(semaphore, device, eqn.params["device_id_type"])
     if _is_slot(tr, eqn, target, "copy_in") and _may_be_partial(target):
         # The block may be partial, and what an earlier one left in the rest of the slot is padding.
-        tr.emit("discard", [_whole_slot(tr, target, semaphore)])
+        tr.emit("discard", [_whole_slot(tr, target, semaphore), source])
     attributes = {"add": True} if eqn.params["add"] else {}
     tr.emit("dma_start", [source, target, semaphore, source_semaphore, peer], **attributes, **origin_of(eqn))
 

@@ -11,6 +11,8 @@ from pallasim.dtypes import FLOAT32, bit_width, is_float, join_bits, split_bits
 from pallasim.frontend.primitives.casts import cast
 from pallasim.frontend.tpu_translator import TpuTranslator
 from pallasim.frontend.translator import translates
+from pallasim.garbage import elementwise, rules
+from pallasim.garbage.step import Rule
 from pallasim.ir import Value
 
 
@@ -26,27 +28,31 @@ def _roll(tr: TpuTranslator, eqn: Any, x: Value, shift: Value) -> Any:
     return tr.value("roll", [x, shift], x.type, axis=eqn.params["axis"])
 
 
-def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, *operands: Value) -> list[Value]:
-    label = eqn.primitive.name
-    return tr.emit("call", operands, [tr.result_type(eqn)], function=lambda *arrays: [function(*arrays)], label=label)
+def _computed_by(tr: TpuTranslator, eqn: Any, function: Any, rule: Rule, *operands: Value) -> list[Value]:
+    notes = {"label": eqn.primitive.name, "garbage_rule": rule}
+    return tr.emit("call", operands, [tr.result_type(eqn)], function=lambda *arrays: [function(*arrays)], **notes)
 
 
 @translates("pack_elementwise")
 def _pack(tr: TpuTranslator, eqn: Any, *operands: Value) -> list[Value]:
     parts = [cast(tr, operand, np.dtype(eqn.params["packed_dtype"])) for operand in operands]
     dtype = tr.result_type(eqn).dtype
-    return _computed_by(tr, eqn, lambda *arrays: join_bits(np.stack(arrays, -1), dtype), *parts)
+    return _computed_by(tr, eqn, lambda *arrays: join_bits(np.stack(arrays, -1), dtype), rules.packing, *parts)
 
 
 @translates("unpack_elementwise")
 def _unpack(tr: TpuTranslator, eqn: Any, x: Value) -> list[Value]:
     packed, index, dtype = np.dtype(eqn.params["packed_dtype"]), eqn.params["index"], tr.result_type(eqn).dtype
-    return _computed_by(tr, eqn, lambda a: split_bits(a, bit_width(packed))[..., index].view(packed).astype(dtype), x)
+    width = bit_width(packed)
+    rule = rules.unpacking(index, width)
+    return _computed_by(tr, eqn, lambda a: split_bits(a, width)[..., index].view(packed).astype(dtype), rule, x)
 
 
 @translates("stochastic_round")
 def _stochastic_round(tr: TpuTranslator, eqn: Any, x: Value, bits: Value) -> list[Value]:
-    return _computed_by(tr, eqn, partial(_round_stochastically, tr.result_type(eqn).dtype), x, bits)
+    return _computed_by(
+        tr, eqn, partial(_round_stochastically, tr.result_type(eqn).dtype), elementwise.arithmetic, x, bits
+    )
 
 
 def _round_stochastically(dtype: np.dtype, x: np.ndarray, bits: np.ndarray) -> np.ndarray:

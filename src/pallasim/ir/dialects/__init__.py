@@ -1,5 +1,5 @@
 """Every operation that exists, by name."""
 
-from pallasim.ir.dialects import common, gpu, sparsecore, tpu
+from pallasim.ir.dialects import common, gpu, sparsecore, tpu, xla
 
-SIGNATURES = common.SIGNATURES | tpu.SIGNATURES | sparsecore.SIGNATURES | gpu.SIGNATURES
+SIGNATURES = common.SIGNATURES | tpu.SIGNATURES | xla.SIGNATURES | sparsecore.SIGNATURES | gpu.SIGNATURES

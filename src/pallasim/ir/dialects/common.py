@@ -27,7 +27,9 @@ SIGNATURES = {
     "reduce": Signature("x", "pure"),  # operation: one of REDUCTIONS; axes
     "dot": Signature("left right *start", "pure"),  # dimensions: as lax.dot_general has them; product
     "roll": Signature("x shift", "pure"),  # axis
+    # A `call` may have a `garbage_rule`. Without one, each of its elements may depend on all of its operands.
     "call": Signature("*arguments", "pure"),  # function: from NumPy arrays to a sequence of them; label
+    "undefined_unless": Signature("x valid", "pure"),  # cause. It gives `x`, which is garbage where it is not valid
     # Views. `index` has a stride for each sliced dimension, which takes a start and a size, and None for each
     # dimension that takes an index or an array of them. Dimensions that it leaves out stay whole.
     "index": Signature("ref *positions", "view", addresses=("positions",)),  # strides
@@ -39,16 +41,23 @@ SIGNATURES = {
     "choose_ref": Signature("which *refs", "view", addresses=("which",)),
     "alloc": Signature(),  # allocation
     "free": Signature("*refs"),
-    "discard": Signature("ref", writes=("ref",)),  # its elements become garbage
+    # Its elements become garbage. With `source`, a view that is about to be copied into it, the rest is padding.
+    "discard": Signature("ref *source", writes=("ref",)),
     "load": Signature("ref", "read"),  # removable, if present: it does not happen unless its value is used
-    "store": Signature("ref value", writes=("ref",)),  # the value broadcasts
+    "store": Signature("ref value", writes=("ref",), data=("value",)),  # the value broadcasts
     # Control flow. The region of `for` takes the counter and the carried values; `while` has a condition and a body.
     "for": Signature("lower upper *carried"),  # unrolled, if present: the compiler sees a constant counter
     "while": Signature("*carried"),
     "switch": Signature("which"),  # a region for each value; the nearest one when out of range
     "multiple_of": Signature("value", addresses=("value",)),  # divisors
-    "print": Signature("*values"),  # render: from the values to text
-    "assert": Signature("failed"),  # message; halts: whether the chip would
-    "probe": Signature("*values"),  # run: a function of the thread, the site and the values, added to observe a launch
+    "print": Signature("*values", ignores_garbage=True),  # render: from the values to text
+    "assert": Signature("failed", ignores_garbage=True),  # message; halts: whether the chip would
+    # run: a function of the thread, the site and the values, added to observe a launch
+    "probe": Signature("*values", ignores_garbage=True),
     "unsupported": Signature(),  # what; help
+    # Added in following garbage. Each calls `run` with the thread, the site and its operands, but only if one of its
+    # first `guards` operands is not zero. Otherwise it gives no marks, or the value that it was to decide on.
+    "garbage_of": Signature("*operands", "pure"),
+    "decide": Signature("marks value", "pure"),
+    "mark": Signature("marks ref"),
 }

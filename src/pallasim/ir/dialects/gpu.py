@@ -88,20 +88,21 @@ SIGNATURES = {
     "check_start": Signature("start", addresses=("start",)),  # divisor; of: a "row", "window" or "slice"
     "commit_copies": Signature(),
     "wait_copies": Signature(),  # pending; read_only
-    "store_in_block": Signature("value target barrier", writes=("target",)),  # reduction
-    "atomic": Signature("ref value", writes=("ref",)),  # reduction
+    "store_in_block": Signature("value target barrier", writes=("target",), data=("value",)),  # reduction
+    "atomic": Signature("ref value", writes=("ref",), data=("value",)),  # reduction
     # Hopper's tensor cores.
-    "wgmma": Signature("accumulator left right", writes=("accumulator",)),  # product
+    "wgmma": Signature("accumulator left right", writes=("accumulator",), data=("left",)),  # product
     "wgmma_wait": Signature(),  # pending
-    "wgmma_result": Signature("accumulator"),
+    "wgmma_result": Signature("accumulator", gives_garbage=True),
     # Blackwell's. With `paired`, the first block of a pair acts for both.
     "tcgen05_mma": Signature(  # paired; product
         "accumulator left right accumulate left_scales right_scales metadata", writes=("accumulator",)
     ),
     "tcgen05_commit": Signature("barrier"),  # paired
     "tmem_copy": Signature("source target", writes=("target",)),  # paired; form: "plain", "scales" or "metadata"
-    "tmem_load": Signature("ref"),  # number; carried: whether a loop carries something computed from it
-    "tmem_store": Signature("ref value", writes=("ref",)),  # computed_from: loaded parts
+    # number; carried: whether a loop carries something computed from it
+    "tmem_load": Signature("ref", gives_garbage=True),
+    "tmem_store": Signature("ref value", writes=("ref",), data=("value",)),  # computed_from: loaded parts
     "use_loaded": Signature(),  # numbers: of the loads whose values the next operation needs
     # Cluster launch control. The answer is the number of the cancelled cluster, or -1.
     "try_cancel": Signature("answer barrier", writes=("answer",)),  # all_threads; axes

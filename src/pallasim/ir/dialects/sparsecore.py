@@ -7,8 +7,8 @@ from pallasim.ir.signature import Signature
 
 SIGNATURES = {
     "scan": Signature("x", "pure"),  # operation: sum, max or min; inclusive, along the last axis
-    "undefined": Signature("", "pure"),  # dtype; label. A scalar of garbage, which differs from run to run
-    "store_add": Signature("ref value", writes=("ref",)),  # atomic; an element that `ref` names twice gets both terms
+    # It is atomic, and an element that `ref` names twice gets both terms.
+    "store_add": Signature("ref value", writes=("ref",), data=("value",)),
     "fetch_and_add": Signature("ref value peer", writes=("ref",)),
     "subcore_barrier": Signature(),
     # Indirect copies: `indices`, an array or a ref, picks rows of the source or of the target. add; ignored
@@ -20,7 +20,8 @@ SIGNATURES = {
     "streams_written": Signature("semaphore"),  # waits for all, which are counted on a hidden semaphore
     # A `parallel_loop` is a `for` in which each access that could meet another iteration's follows a `claim`.
     "claims": Signature(),  # lines: the site of each claim
-    "claim": Signature("claims iteration index ref value"),  # kind: reads, writes or updates; number: in `lines`
+    # kind: reads, writes or updates; number: in `lines`
+    "claim": Signature("claims iteration index ref value", ignores_garbage=True),
 }
 
 

@@ -28,7 +28,8 @@ SIGNATURES = {
     "check_order": Signature("accesses ref"),  # number: in `lines`; stores; annotated; after: the loads that it needs
     "prng_seed": Signature("*seeds"),
     "prng_bits": Signature(),  # shape
-    "mxu_push": Signature("right"),  # mxu; register
-    "mxu_multiply": Signature("left accumulator", writes=("accumulator",)),  # mxu; register; product
-    "mxu_pop": Signature("accumulator", writes=("accumulator",)),  # mxu; rows
+    "mxu_push": Signature("right", data=("right",)),  # mxu; register
+    # mxu; register; product
+    "mxu_multiply": Signature("left accumulator", writes=("accumulator",), data=("left",)),
+    "mxu_pop": Signature("accumulator", writes=("accumulator",), gives_garbage=True),  # mxu; rows
 }

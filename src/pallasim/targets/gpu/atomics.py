@@ -7,8 +7,10 @@ import numpy as np
 
 from pallasim.dtypes import is_signed
 from pallasim.findings import Finding, Location
+from pallasim.garbage.marks import Given, MaybeMarks
 from pallasim.machine import access
 from pallasim.machine.access import element
+from pallasim.machine.garbage_access import computed, marks_in
 from pallasim.machine.shadow import ATOMIC, WRITE, Access
 from pallasim.machine.views import View
 from pallasim.targets.gpu.threads import GpuThread, Work
@@ -34,19 +36,32 @@ _REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def update(
-    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
+    thread: GpuThread,
+    site: Location,
+    view: View,
+    value: Any,
+    reduction: str | None,
+    engine: str | None,
+    marks: MaybeMarks,
 ) -> None:
     """Stores without looking for races."""
     if reduction == "add":
-        access.accumulate(thread, site, view, value, engine)
+        access.accumulate(thread, site, view, value, engine, marks)
         return
     if reduction:
         value = _REDUCTIONS[reduction](access.fetch(thread, site, view, engine), value)
-    access.put(thread, site, view, value, engine)
+        marks = computed(thread, site, view.dtype, marks_in(thread, site, view, engine), marks)
+    access.put(thread, site, view, value, engine, marks)
 
 
 def _update_from_registers(
-    thread: GpuThread, site: Location, view: View, value: Any, reduction: str | None, engine: str | None
+    thread: GpuThread,
+    site: Location,
+    view: View,
+    value: Any,
+    reduction: str | None,
+    engine: str | None,
+    marks: MaybeMarks,
 ) -> None:
     """Under warpgroup semantics, JAX's lowering loses the sign of an integer. An H100 then compares without one."""
     value = np.asarray(value, view.dtype)
@@ -55,7 +70,7 @@ def _update_from_registers(
         if np.any((access.fetch(thread, site, view, engine) < 0) != (value < 0)):
             thread.machine.report(_unsigned_comparison(site, view, reduction), thread)
         reduction = f"u{reduction}"
-    update(thread, site, view, value, reduction, engine)
+    update(thread, site, view, value, reduction, engine, marks)
 
 
 def _unsigned_comparison(site: Location, view: View, reduction: str) -> Finding:
@@ -70,18 +85,24 @@ def _unsigned_comparison(site: Location, view: View, reduction: str) -> Finding:
 
 
 def _store_in_block(
-    thread: GpuThread, site: Location, value: np.ndarray, target: View, view: View, reduction: str | None
+    thread: GpuThread,
+    site: Location,
+    value: np.ndarray,
+    target: View,
+    view: View,
+    reduction: str | None,
+    garbage: Given = (0,),
 ) -> None:
     barrier = element(thread, site, view)
     access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier))
-    _update_from_registers(thread, site, target, value, reduction, "copy")
+    _update_from_registers(thread, site, target, value, reduction, "copy", *garbage)
     barrier.arrive(thread, site)
 
 
-def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str) -> None:
+def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str, garbage: Given = (0,)) -> None:
     if view.buffer.shared:
         access.check(Access(thread, site, view, ATOMIC))
-    _update_from_registers(thread, site, view, value, reduction, None)
+    _update_from_registers(thread, site, view, value, reduction, None, *garbage)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {"store_in_block": _store_in_block, "atomic": _atomic}

@@ -7,9 +7,11 @@ import numpy as np
 
 from pallasim.dtypes import FLOAT32, bit_width, raw_bits
 from pallasim.findings import Finding, Location
+from pallasim.garbage import causes
+from pallasim.garbage.marks import CLEAN, MaybeMarks, codes_of, marks_of, poison, rearranged
 from pallasim.machine import access, bounds
 from pallasim.machine.access import element
-from pallasim.machine.buffers import Buffer
+from pallasim.machine.garbage_access import marks_in, start
 from pallasim.machine.shadow import ATOMIC, READ, WRITE
 from pallasim.machine.views import View
 from pallasim.targets.gpu.atomics import update
@@ -25,32 +27,43 @@ def _use_gmem(thread: GpuThread, work: Work, value: Any = None) -> None:
         stores.check(work)
 
 
-def _read_gmem(thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str) -> np.ndarray:
+def _read_gmem(
+    thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str
+) -> tuple[np.ndarray, MaybeMarks]:
     inside, place = (
         (source, ...) if source.array is not None or outside == "promise_in_bounds" else clip(whole_window(source))
     )
+    marks: MaybeMarks = 0
     if inside is not None:
         if not inside.buffer.frozen:
             _use_gmem(thread, Work(thread, site, inside, READ, barrier))
-        found = access.fetch(thread, site, inside, "copy")
+        found, marks = access.fetch(thread, site, inside, "copy"), marks_in(thread, site, inside, "copy")
         if found.shape == source.shape:
-            return found
-    value = np.zeros(source.shape, source.dtype)
+            return found, marks
+    value, beyond = np.zeros(source.shape, source.dtype), CLEAN
     if outside == "undefined":
-        value = access.fetch(thread, site, Buffer(f"what lies beyond {source.buffer.name}", value).view())
+        cause = causes.past_the_end(source.buffer.name, *bounds.overhanging_spans(whole_window(source)))
+        value[...], beyond = poison(value.dtype), start(thread, site, value.dtype, cause, f"reads {source}")
     if inside is not None:
         value[place] = found
-    return value
+    if not (marks or beyond):
+        return value, 0
+    codes = np.full(source.shape, beyond)
+    if inside is not None:
+        codes[place] = codes_of(marks)
+    return value, marks_of(codes)
 
 
-def _write_smem(thread: GpuThread, site: Location, target: View, value: Any, barrier: BlockBarrier, own: bool) -> None:
+def _write_smem(
+    thread: GpuThread, site: Location, target: View, value: Any, marks: MaybeMarks, barrier: BlockBarrier, own: bool
+) -> None:
     work = use_smem(Work(thread, site, target, WRITE, barrier))
     if own and thread.unfenced_reads:
         check_overwrite(thread, work)
-    if target.guard is target.buffer and not target.buffer.missing:
+    if target.guard is target.buffer and not (target.buffer.missing or marks):
         target.array[...] = value
     else:
-        access.put(thread, site, target, value, "copy")
+        access.put(thread, site, target, value, "copy", marks)
 
 
 def _copy_in(
@@ -58,9 +71,10 @@ def _copy_in(
 ) -> None:
     """Unless it is written `by_hand`, the copy is `emit_pipeline`'s, which refills a buffer without a fence."""
     barrier = element(thread, site, view) if view.array is None else view.array.item()
-    plain = source.buffer.frozen and source.guard is source.buffer
-    value = source.array if plain else _read_gmem(thread, site, source, barrier, outside)
-    _write_smem(thread, site, target, value, barrier, by_hand)
+    plain = source.buffer.frozen and source.guard is source.buffer and not source.buffer.missing
+    marks: MaybeMarks
+    value, marks = (source.array, 0) if plain else _read_gmem(thread, site, source, barrier, outside)
+    _write_smem(thread, site, target, value, marks, barrier, by_hand)
     barrier.arrive(thread, site)
 
 
@@ -93,9 +107,9 @@ def _copy_in_together(
         receivers = [(target, barriers[0])]
     if not (leader_tracked and rank):
         barriers[rank].arrive(thread, site, announced)
-    value = _read_gmem(thread, site, source, barriers[rank], outside)
+    value, marks = _read_gmem(thread, site, source, barriers[rank], outside)
     for part, barrier in receivers:
-        _write_smem(thread, site, part, value, barrier, by_hand)
+        _write_smem(thread, site, part, value, marks, barrier, by_hand)
     for part, barrier in receivers:
         barrier.deliver(thread, site, _bytes(part))
 
@@ -124,7 +138,8 @@ def _copy_out(thread: GpuThread, site: Location, source: View, target: View, red
         thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
     value = access.fetch(thread, site, source, "copy")[place]
     _use_gmem(thread, Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
-    update(thread, site, inside, value, reduction, "copy")
+    marks = rearranged(marks_in(thread, site, source, "copy"), source.shape, lambda codes: codes[place])
+    update(thread, site, inside, value, reduction, "copy", marks)
     # Where a scatter names a row twice, one of the two values is now missing.
     if inside.array is None and not reduction and np.any(raw_bits(inside.read()) != raw_bits(value)):
         thread.machine.report(_repeated_row(site, target), thread)

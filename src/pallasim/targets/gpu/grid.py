@@ -19,6 +19,7 @@ from pallasim.ir import Allocation
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.clocks import join
+from pallasim.machine.garbage_access import decide, marks_in
 from pallasim.machine.machine import Machine
 from pallasim.machine.shadow import WRITE
 from pallasim.machine.threads import Wait
@@ -173,6 +174,9 @@ def _try_cancel(
 
 def _cancelled(thread: GpuThread, site: Location, answer: View) -> int:
     number = int(access.load(thread, site, answer).ravel().view(np.int32)[0])
+    if marks := marks_in(thread, site, answer):
+        decide("which cluster comes next", thread, site, marks, number)
+        return -1
     if number == -1:
         thread.failed_cancel = site
     return number

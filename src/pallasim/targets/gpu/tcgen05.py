@@ -1,14 +1,17 @@
 """Blackwell's tensor cores and their memory. The operations that one thread issues run in order."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import FLOAT32, bit_width
 from pallasim.findings import Location
+from pallasim.garbage.marks import Given, Marked, MaybeMarks, marks_of, merged_along
 from pallasim.ir.dialects.gpu import LoadedPart
 from pallasim.machine import access
+from pallasim.machine.garbage_access import computed, loaded, marks_in, multiplied
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
 from pallasim.products import Product, widened
@@ -41,10 +44,10 @@ def _use(thread: GpuThread, site: Location, view: View, kind: str) -> None:
     check_tmem(thread, queue.latest)
 
 
-def _read(thread: GpuThread, site: Location, block: Block, view: View) -> np.ndarray:
-    view = view if block is thread.block else block.counterpart(view)
+def _read(thread: GpuThread, site: Location, block: Block, view: View) -> Marked:
+    view, engine = view if block is thread.block else block.counterpart(view), thread.tensor_core.engine
     _use(thread, site, view, READ)
-    return access.fetch(thread, site, view, thread.tensor_core.engine)
+    return Marked(access.fetch(thread, site, view, engine), marks_in(thread, site, view, engine))
 
 
 def _dense(values: np.ndarray, metadata: np.ndarray, width: int) -> np.ndarray:
@@ -60,9 +63,20 @@ def _dense(values: np.ndarray, metadata: np.ndarray, width: int) -> np.ndarray:
     return dense.reshape(rows, 2 * stored)
 
 
-def _scaled(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    rows, depth = values.shape
-    return values * np.repeat(widened(scales[:rows]), depth // scales.shape[1], axis=1)
+def _scaled(thread: GpuThread, site: Location, values: Marked, scales: Marked) -> Marked:
+    rows, depth = values.value.shape
+    scales = Marked(widened(scales.value), scales.marks)
+    scales = scales.moved(lambda each: np.repeat(each[:rows], depth // each.shape[1], axis=1))
+    return Marked(widened(values.value) * scales.value, computed(thread, site, FLOAT32, values.marks, scales.marks))
+
+
+def _spread(thread: GpuThread, site: Location, values: Marked, metadata: Marked, width: int) -> Marked:
+    """Garbage in the metadata spoils the whole operand."""
+    dense = Marked(widened(values.value), values.marks).moved(lambda each: _dense(each, metadata.value, width))
+    if metadata.marks:
+        anywhere = marks_of(merged_along(metadata.marks.codes, None))
+        dense.marks = computed(thread, site, dense.value.dtype, dense.marks, anywhere)
+    return dense
 
 
 def _mma(
@@ -82,25 +96,28 @@ def _mma(
     blocks = blocks_acted_for(thread, paired)
     if not blocks:
         return
-    whole_right = np.concatenate([widened(_read(thread, site, block, right)) for block in blocks], axis=1)
+    whole_right, engine = (
+        Marked.concatenate([_read(thread, site, each, right) for each in blocks], 1),
+        thread.tensor_core.engine,
+    )
     for block in blocks:
-        rows, columns = widened(_read(thread, site, block, left)), whole_right
+        rows, columns = _read(thread, site, block, left), whole_right
         if metadata is not None:
-            rows = _dense(
-                rows,
-                _read(thread, site, block, metadata),
-                bit_width(left.buffer.key.type.dtype if left.dtype == FLOAT32 else left.dtype),
-            )
+            width = bit_width(left.buffer.key.type.dtype if left.dtype == FLOAT32 else left.dtype)
+            rows = _spread(thread, site, rows, _read(thread, site, block, metadata), width)
         if left_scales is not None and right_scales is not None:
-            rows = _scaled(rows, _read(thread, site, block, left_scales))
+            rows = _scaled(thread, site, rows, _read(thread, site, block, left_scales))
             scales = _read(thread, site, block, right_scales)
-            if paired and len(rows) < _LANES:  # each half of the columns has its scales padded to all lanes
-                scales = np.concatenate([half[: right.shape[1]] for half in np.split(scales, 2)])
-            columns = _scaled(columns.T, scales).T
+            if paired and len(rows.value) < _LANES:  # each half of the columns has its scales padded to all lanes
+                scales = scales.moved(lambda x: np.concatenate([half[: right.shape[1]] for half in np.split(x, 2)]))
+            columns = _scaled(thread, site, columns.moved(np.transpose), scales).moved(np.transpose)
         target = accumulator if block is thread.block else block.counterpart(accumulator)
         _use(thread, site, target, WRITE)
-        start = access.fetch(thread, site, target, thread.tensor_core.engine) if accumulate else None
-        access.put(thread, site, target, product(rows, columns, start), thread.tensor_core.engine)
+        start = access.fetch(thread, site, target, engine) if accumulate else None
+        marks = multiplied(thread, site, target.dtype, rows, columns)
+        if accumulate and target.buffer.missing:
+            marks = computed(thread, site, target.dtype, marks, marks_in(thread, site, target, engine))
+        access.put(thread, site, target, product(rows.value, columns.value, start), engine, marks)
     thread.tensor_core.completed += 1
 
 
@@ -122,9 +139,10 @@ def _arranged(value: np.ndarray, form: str, shape: tuple[int, ...]) -> np.ndarra
 
 def _copy(thread: GpuThread, site: Location, source: View, target: View, paired: bool, form: str) -> None:
     for block in blocks_acted_for(thread, paired):
-        value, own = _read(thread, site, block, source), block.counterpart(target)
+        own = block.counterpart(target)
+        tiles = _read(thread, site, block, source).moved(partial(_arranged, form=form, shape=own.shape))
         _use(thread, site, own, WRITE)
-        access.put(thread, site, own, _arranged(value, form, own.shape), "copy")
+        access.put(thread, site, own, tiles.value, "copy", tiles.marks)
     thread.tensor_core.completed += 1
 
 
@@ -134,16 +152,21 @@ def _start_own(thread: GpuThread, own: Access, fence: int, computed_from: Collec
     note_unfenced(own, fence)
 
 
-def _load(thread: GpuThread, site: Location, view: View, number: int, carried: bool) -> np.ndarray:
+def _load(thread: GpuThread, site: Location, view: View, number: int, carried: bool) -> tuple[np.ndarray, MaybeMarks]:
     _start_own(thread, TmemLoad(thread, site, view, number, carried), thread.loads_ordered)
-    return access.load(thread, site, view).copy()
+    return access.load(thread, site, view).copy(), loaded(thread, site, view)
 
 
 def _store(
-    thread: GpuThread, site: Location, view: View, value: np.ndarray, computed_from: Collection[LoadedPart]
+    thread: GpuThread,
+    site: Location,
+    view: View,
+    value: np.ndarray,
+    computed_from: Collection[LoadedPart],
+    garbage: Given = (0,),
 ) -> None:
     _start_own(thread, Access(thread, site, view, WRITE), thread.stores_ordered, computed_from)
-    access.store(thread, site, view, value)
+    access.store(thread, site, view, value, *garbage)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from pallasim.findings import Finding, Location
+from pallasim.garbage.marks import Given, Marked, MaybeMarks
 from pallasim.machine import access
 from pallasim.machine.clocks import Clock
+from pallasim.machine.garbage_access import add_marks, loaded, marks_in, multiplied
 from pallasim.machine.races import race
 from pallasim.machine.shadow import READ, WRITE, Access
 from pallasim.machine.views import View
@@ -42,23 +44,32 @@ class WgmmaAccess(Work):
         )
 
 
-def _operand(thread: GpuThread, site: Location, operand: View | np.ndarray) -> np.ndarray:
-    if not isinstance(operand, View):
-        return operand
+def _operand(thread: GpuThread, site: Location, operand: View) -> tuple[np.ndarray, MaybeMarks]:
     use_smem(WgmmaAccess(thread, site, operand, READ, thread.wgmmas))
-    plain = operand.guard is operand.buffer and not operand.buffer.missing
-    return operand.array if plain else access.fetch(thread, site, operand, "wgmma")
+    if operand.guard is operand.buffer and not operand.buffer.missing:
+        return operand.array, 0
+    return access.fetch(thread, site, operand, "wgmma"), marks_in(thread, site, operand, "wgmma")
 
 
 def _wgmma(
-    thread: GpuThread, site: Location, accumulator: View, left: View | np.ndarray, right: View, product: Product
+    thread: GpuThread,
+    site: Location,
+    accumulator: View,
+    left: View | np.ndarray,
+    right: View,
+    product: Product,
+    garbage: Given = (0,),
 ) -> None:
     queue = thread.wgmmas
-    operands = _operand(thread, site, left), _operand(thread, site, right)
+    rows, row_marks = _operand(thread, site, left) if isinstance(left, View) else (left, *garbage)
+    columns, column_marks = _operand(thread, site, right)
     if accumulator.array is not None:
-        product.add_to(accumulator.array, *operands)
+        product.add_to(accumulator.array, rows, columns)
     else:
-        access.put(thread, site, accumulator, product(*operands, accumulator.read()))
+        accumulator.write(product(rows, columns, accumulator.read()))
+    if row_marks or column_marks or accumulator.buffer.missing:
+        marks = multiplied(thread, site, accumulator.dtype, Marked(rows, row_marks), Marked(columns, column_marks))
+        add_marks(thread, site, accumulator, marks)
     queue.latest = thread.accumulating[accumulator.buffer] = WgmmaAccess(thread, site, accumulator, WRITE, queue)
     thread.clock[thread.wgmmas_issued] = queue.completed = queue.completed + 1
 
@@ -69,11 +80,11 @@ def _wgmma_wait(thread: GpuThread, site: Location, pending: int) -> None:
         thread.accumulating.clear()
 
 
-def _wgmma_result(thread: GpuThread, site: Location, accumulator: View) -> np.ndarray:
+def _wgmma_result(thread: GpuThread, site: Location, accumulator: View) -> tuple[np.ndarray, MaybeMarks]:
     latest = thread.accumulating.get(accumulator.buffer)
     if latest and not latest.precedes(thread.clock):
         thread.machine.report(race(latest, Access(thread, site, accumulator, READ)))
-    return accumulator.read().copy()
+    return accumulator.read().copy(), loaded(thread, site, accumulator)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {"wgmma": _wgmma, "wgmma_wait": _wgmma_wait, "wgmma_result": _wgmma_result}

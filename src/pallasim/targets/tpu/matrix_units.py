@@ -11,8 +11,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pallasim.findings import Finding, Location
+from pallasim.garbage.marks import Given, Marked, MaybeMarks
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
+from pallasim.machine.garbage_access import computed, marks_in, multiplied
 from pallasim.machine.views import View
 from pallasim.products import Product
 from pallasim.targets.tpu.cores import Core
@@ -23,9 +25,9 @@ _ROWS_THAT_OVERFLOW = 512
 
 class _Unit:
     def __init__(self) -> None:
-        self.staged: dict[int, tuple[np.ndarray, Location]] = {}  # by register, with the line that pushed it
-        self.loaded: np.ndarray | None = None
-        self.results: np.ndarray = np.empty((0, 0))
+        self.staged: dict[int, tuple[Marked, Location]] = {}  # by register, with the line that pushed it
+        self.loaded: Marked | None = None
+        self.results = Marked(np.empty((0, 0)), 0)
         self.last_queued: Location | None = None
         # For each row of an accumulator, the line that last added to it, or None since it was popped.
         self.added_by: dict[Buffer, np.ndarray] = {}
@@ -62,7 +64,7 @@ def _report_left(core: Core, site: Location, place: str, call: str, when: str = 
     core.machine.report(finding, core)
 
 
-def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int) -> None:
+def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int, garbage: Given = (0,)) -> None:
     staged = _unit(core, mxu).staged
     if register in staged:
         _report_full(
@@ -72,7 +74,7 @@ def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int
             site.labelled("pushes while the register is full"),
             staged[register][1].labelled("nothing has loaded what this pushed"),
         )
-    staged[register] = right.copy(), site
+    staged[register] = Marked(right.copy(), *garbage), site
 
 
 def _multiply(
@@ -83,6 +85,7 @@ def _multiply(
     mxu: int,
     register: int | None,
     product: Product,
+    garbage: Given = (0,),
 ) -> None:
     unit = _unit(core, mxu)
     if register is not None:
@@ -93,41 +96,43 @@ def _multiply(
     if unit.loaded is None:
         message = f"MXU {mxu} multiplies before it has loaded a right-hand side"
         _halt_as_empty(core, site, message, "this with `load_staged_rhs`")
+    marks = multiplied(core, site, product.result, Marked(left, *garbage), unit.loaded)
     if accumulator is not None:
-        total = product(left, unit.loaded, _take(core, site, accumulator, mxu, added_by=site))
-        return access.store(core, site, accumulator, total)
-    rows, unit.last_queued = product(left, unit.loaded), site
-    unit.results = np.concatenate([unit.results, rows]) if len(unit.results) else rows
-    if len(unit.results) >= _ROWS_THAT_OVERFLOW:
+        start = _take(core, site, accumulator, mxu, added_by=site)
+        marks = computed(core, site, product.result, marks, start.marks)
+        return access.store(core, site, accumulator, product(left, unit.loaded.value, start.value), marks)
+    rows, unit.last_queued = Marked(product(left, unit.loaded.value), marks), site
+    unit.results = Marked.concatenate([unit.results, rows], 0) if len(unit.results.value) else rows
+    if len(unit.results.value) >= _ROWS_THAT_OVERFLOW:
         _report_full(
             core,
             f"the result FIFO of MXU {mxu} overflows",
             "multiply a few registers of rows at a time, and pop their results before the next",
-            site.labelled(f"makes it {len(unit.results)} rows that have not been popped"),
+            site.labelled(f"makes it {len(unit.results.value)} rows that have not been popped"),
         )
 
 
-def _take(core: Core, site: Location, accumulator: View, mxu: int, added_by: Location | None) -> np.ndarray:
+def _take(core: Core, site: Location, accumulator: View, mxu: int, added_by: Location | None) -> Marked:
     """What an accumulator holds, which is zero when a kernel starts and after a pop."""
     unit, buffer = _unit(core, mxu), accumulator.buffer
-    if buffer.missing or buffer not in unit.added_by:
+    if (buffer.missing and buffer.written is None) or buffer not in unit.added_by:
         _check_accumulator(core, mxu, unit.added_by.get(buffer, ()), "when its scope ends")
         unit.added_by[buffer] = np.full(len(buffer.array), None)
         access.store(core, site, buffer.view(), 0)
     unit.added_by[buffer][accumulator.step[0] if accumulator.parent else ...] = added_by
-    return access.load(core, site, accumulator).copy()
+    return Marked(access.load(core, site, accumulator).copy(), marks_in(core, site, accumulator))
 
 
-def _pop(core: Core, site: Location, accumulator: View | None, mxu: int, rows: int) -> np.ndarray:
+def _pop(core: Core, site: Location, accumulator: View | None, mxu: int, rows: int) -> tuple[np.ndarray, MaybeMarks]:
     if accumulator is not None:
-        value = _take(core, site, accumulator, mxu, added_by=None)
+        popped = _take(core, site, accumulator, mxu, added_by=None)
         access.store(core, site, accumulator, 0)
-        return value
+        return popped.value, popped.marks
     unit = _unit(core, mxu)
-    if len(unit.results) < rows:
+    if len(unit.results.value) < rows:
         _halt_as_empty(core, site, f"the result FIFO of MXU {mxu} holds fewer than {rows} rows", "`matmul_lhs_fifo`")
-    popped, unit.results = unit.results[:rows], unit.results[rows:]
-    return popped
+    popped, unit.results = unit.results.moved(lambda x: x[:rows]), unit.results.moved(lambda x: x[rows:])
+    return popped.value, popped.marks
 
 
 def _check_accumulator(core: Core, mxu: int, added_by: Any, when: str = "when the kernel exits") -> None:
@@ -142,7 +147,7 @@ def check_drained(core: Core) -> None:
             _report_left(core, site, f"staging register {register} of MXU {mxu}", "`load_staged_rhs`")
         for added_by in unit.added_by.values():
             _check_accumulator(core, mxu, added_by)
-        if len(unit.results) and unit.last_queued:
+        if len(unit.results.value) and unit.last_queued:
             _report_left(core, unit.last_queued, f"the result FIFO of MXU {mxu}", "`matmul_pop_fifo`")
 
 

@@ -18,7 +18,6 @@ import numpy as np
 from pallasim.findings import Finding, Location
 from pallasim.ir import Kernel
 from pallasim.machine.clocks import Clock
-from pallasim.machine.garbage import Garbage
 from pallasim.machine.machine import Machine, Settings
 from pallasim.machine.proofs import Signal
 from pallasim.targets.target import Job, Leftover, Operands
@@ -123,7 +122,7 @@ def _run_again(machine: Machine, previous: _Previous, devices: list[Device], run
                 sites.append(site)
     if not sites:
         return False
-    again = Machine(replace(previous.settings, rivals=rivals, visible=False, garbage=Garbage()))
+    again = Machine(replace(previous.settings, rivals=rivals, visible=False))
     run(again, replace(previous.job, left={}))
     races = [each for each in again.findings if each.kind == "data-race" and each.identity not in previous.known]
     if races:

@@ -3,9 +3,13 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pallasim.findings import Location
+from pallasim.garbage import causes
+from pallasim.garbage.trails import Cause
+from pallasim.machine.buffers import Buffer
 from pallasim.machine.views import View
 from pallasim.targets.tpu.cores import Core, free
 from pallasim.targets.tpu.matrix_units import check_drained
@@ -35,7 +39,7 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
     before = core.release() if any(parallel) else {}
     for number, fixed in enumerate(_product(outer)):
         if number:
-            free(core, site, *scratch)
+            _hand_over(core, site, scratch)
             check_drained(core)
             core.units.clear()
             core.start_timeline(before)
@@ -50,6 +54,18 @@ def _grid(core: Core, site: Location, *operands: Any, parallel: tuple[bool, ...]
         for transfers in aliased:
             transfers.drain()
     core.step = None
+
+
+def _hand_over(core: Core, site: Location, scratch: list[View]) -> None:
+    """To the next index of a parallel axis, which may run on another core."""
+    used = [each.buffer for each in scratch if each.buffer.cause or each.buffer.was_written]
+    free(core, site, *scratch)
+    for buffer in used:
+        buffer.cause = partial(_left_by_other_index, buffer, core.device.job.chip.cores)
+
+
+def _left_by_other_index(buffer: Buffer, cores: int) -> Cause:
+    return causes.other_index(buffer.name, cores, may_be_padding=buffer.was_written)
 
 
 def _share_of(core: Core, bounds: tuple[int, ...], parallel: tuple[bool, ...]) -> list[range]:
@@ -77,8 +93,17 @@ def _product(axes: list[Any]) -> Iterator[tuple[int, ...]]:
     return ((first, *rest) for first in axes[0] for rest in _product(axes[1:]))
 
 
-def _discard(core: Core, site: Location, view: View) -> None:
+def _discard(core: Core, site: Location, view: View, source: View | None = None) -> None:
     view.buffer.mark_unwritten(view)
+    if source is not None and source.size < view.size and isinstance(source.step, tuple):
+        view.buffer.cause = partial(_past_the_end, source, view.shape)
+
+
+def _past_the_end(part: View, block: tuple[int, ...]) -> Cause:
+    """For the part of an array's last block that exists."""
+    sizes = iter(block)
+    spans = [(at.start, at.start + next(sizes, 0)) if isinstance(at, slice) else (0, 0) for at in part.step[:-1]]
+    return causes.past_the_end(part.buffer.name, part.parent.shape, spans)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {

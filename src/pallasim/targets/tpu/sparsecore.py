@@ -7,7 +7,6 @@ import numpy as np
 
 from pallasim.findings import Location
 from pallasim.machine import access
-from pallasim.machine.garbage import GarbageRead
 from pallasim.machine.shadow import ATOMIC, Access
 from pallasim.machine.views import View
 from pallasim.targets.tpu import sparsecore_loops, sparsecore_streams, sparsecore_sync
@@ -20,14 +19,6 @@ def _scan(core: Core, site: Location, x: np.ndarray, operation: str) -> np.ndarr
     return _SCANS[operation].accumulate(x, -1, x.dtype)
 
 
-def _undefined(core: Core, site: Location, dtype: np.dtype, label: str) -> Any:
-    garbage = core.machine.garbage
-    if site not in garbage.reads:
-        garbage.reads[site] = GarbageRead(label, core.machine.where(core), out_of_range=False, shape=(), dtype=dtype)
-    value = garbage.value(site, dtype)
-    return value.item() if dtype.kind in "biu" else value
-
-
 def _store_add(core: Core, site: Location, ref: View, value: np.ndarray, written_as: Any = None) -> None:
     if ref.buffer.shared or ref.buffer.in_flight:
         access.check(Access(core, site, ref, ATOMIC))
@@ -36,7 +27,6 @@ def _store_add(core: Core, site: Location, ref: View, value: np.ndarray, written
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "scan": _scan,
-    "undefined": _undefined,
     "store_add": _store_add,
     **sparsecore_loops.OPERATIONS,
     **sparsecore_streams.OPERATIONS,

@@ -9,6 +9,7 @@ import numpy as np
 from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.machine import access
+from pallasim.machine.garbage_access import decide, marks_in
 from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.shadow import IN_FLIGHT, READ, WRITE
 from pallasim.machine.views import MappedView, StridedView, View
@@ -19,6 +20,7 @@ class _Rows(MappedView):
     """Whole rows of a strided view, all in range. It costs by the row, where any other gather costs by the element."""
 
     outside = None
+    splits_elements = False
 
     def __init__(self, parent: StridedView, rows: np.ndarray) -> None:
         super().__init__(parent, (rows, ...))
@@ -70,13 +72,14 @@ def _indirect_start(
         rows = indices
         if isinstance(rows, View):
             accesses.append(access.begin(core, site, rows, READ, "copy", arrived))
+            marks = marks_in(core, site, rows, "copy")
             rows = access.fetch(core, site, rows, "copy")
-        if core.machine.garbage.reads:
-            core.machine.garbage.decide(site, "an address", rows)
+            rows = decide("an address", core, site, marks, rows) if marks else rows
         wanted = np.ones(rows.shape, np.bool_) if ignored is None else rows != ignored
         stray = wanted & ((rows < 0) | (rows >= table.shape[0]))
         if stray.any():
             core.machine.report(_stray_index(site, table, indices, rows, stray, gathers), core)
+            core.machine.garbage.faulted.update(() if gathers else [table.buffer.name])
             # A gather still fills its rows, so that one fault is not followed by reads of garbage.
             rows, wanted = rows.clip(0, table.shape[0] - 1), wanted if gathers else wanted & ~stray
         if not wanted.all():

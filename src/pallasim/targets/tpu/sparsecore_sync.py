@@ -8,6 +8,7 @@ from pallasim.findings import Location
 from pallasim.ir import Kernel, Op, Value
 from pallasim.machine import access
 from pallasim.machine.clocks import Clock, join
+from pallasim.machine.garbage_access import decide, marks_in
 from pallasim.machine.shadow import ATOMIC, Access
 from pallasim.machine.threads import Wait
 from pallasim.machine.views import View
@@ -87,6 +88,8 @@ def _fetch_and_add(core: Core, site: Location, ref: View, value: int, peer: Core
     counter = on_peer(ref, peer)
     access.check(Access(core, site, counter, ATOMIC))
     old = int(access.fetch(core, site, counter).item())
+    if marks := marks_in(core, site, counter):
+        old = decide("a count", core, site, marks, old)
     access.accumulate(core, site, counter, value)
     if counts := _tested_counts(core.device.job.kernel):
         adders: Clock = peer.units.setdefault(("adders", counter.buffer, str(counter)), {})

@@ -4,16 +4,22 @@ An input block is fetched when its index changes. An output block starts as garb
 index changes (docs/pallas/tpu/details.rst and pipelining.md in JAX).
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Kind, Location, Severity
+from pallasim.garbage import causes
+from pallasim.garbage.marks import codes_of
+from pallasim.garbage.trails import Cause
 from pallasim.ir import Allocation
 from pallasim.ir.kernel import BlockShape
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
+from pallasim.machine.garbage_access import marks_in
 from pallasim.machine.steps import Key
 from pallasim.machine.views import View
 from pallasim.targets.tpu.cores import Core
@@ -47,7 +53,7 @@ class Window:
         """The block's place in the array, and the part of it that exists if that is not all."""
         in_array: list[Any] = []
         in_block: list[Any] = []
-        partial = False
+        is_partial = False
         for index, (size, step, low, limit, extent, squeezed) in zip(indices, self._axes, strict=True):
             start = index * step - low
             if index < 0 or start >= limit:
@@ -62,10 +68,11 @@ class Window:
                 first, stop = min(max(start, 0), extent), max(min(start + size, extent), 0)
                 in_array.append(slice(first, stop))
                 in_block.append(slice(first - start, stop - start) if first < stop else slice(0, 0))
-                partial = True
-        return (*in_array, ...), (*in_block, ...) if partial else None
+                is_partial = True
+        return (*in_array, ...), (*in_block, ...) if is_partial else None
 
     def _report_out_of_range(self, indices: tuple[int, ...]) -> None:
+        self.core.machine.garbage.faulted.update([self.allocation.name, self.array.buffer.name])
         if self.array.size:
             self.report(
                 "out-of-bounds",
@@ -83,7 +90,7 @@ class Window:
         finding = Finding(kind, code, message, tuple(locations), help, severity=severity)
         self.core.machine.report(finding, self.core)
 
-    def empty_block(self) -> View:
+    def empty_block(self, cause: Callable[[], Cause] | None = None) -> View:
         view = self.core.view_of(self.allocation)
         buffer = view.buffer
         if self.block is not None and (buffer.in_flight or buffer.shared):
@@ -91,14 +98,20 @@ class Window:
             if not buffer.shared:  # the copies have been reported, and would race with all that follows
                 access.complete(list(buffer.shadow.accesses()) if buffer.shadow else [], self.core.slot, 0)
         if self.block is not None or not buffer.shared:  # another device may have filled the first block already
-            buffer.forget()
+            buffer.forget(cause)
         return view
+
+    def _past_the_end(self, indices: tuple[int, ...]) -> Cause:
+        starts = [index * step - low for index, (_, step, low, *_) in zip(indices, self._axes, strict=True)]
+        spans = [(start, start + size) for start, size in zip(starts, self.shape.sizes, strict=True)]
+        return causes.past_the_end(self.allocation.name, self.array.shape, spans)
 
     def fill(self, block: View) -> None:
         if self._keys is not None:
             in_array, in_block = self._keys
-            value = access.load(self.core, self.site, self.array.index(in_array))
-            access.put(self.core, self.site, block if in_block is None else block.index(in_block), value)
+            source = self.array.index(in_array)
+            value, marks = access.load(self.core, self.site, source), marks_in(self.core, self.site, source)
+            access.put(self.core, self.site, block if in_block is None else block.index(in_block), value, None, marks)
         else:  # already reported; garbage would only bring further findings
             access.put(self.core, self.site, block, 0)
 
@@ -114,7 +127,9 @@ class InputWindow(Window):
     def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
         super().__init__(core, site, array, allocation)
         uses = core.device.job.kernel.uses.get(allocation, set())
-        self._borrows = array.buffer.frozen and uses <= {"window_move", "grid", "index", "load"}
+        self._borrows = (
+            array.buffer.frozen and not array.buffer.missing and uses <= {"window_move", "grid", "index", "load"}
+        )
 
     def move(self, indices: tuple[int, ...]) -> None:
         self.indices, self._keys = indices, self.locate(indices)
@@ -123,7 +138,7 @@ class InputWindow(Window):
                 self.allocation.name, self.array.array[self._keys[0]], initialized=True, frozen=True
             ).view()
         else:
-            self.block = self.empty_block()
+            self.block = self.empty_block(partial(self._past_the_end, indices))
             self.fill(self.block)
             if self.transfers and self._keys is not None:
                 self.transfers.add_block(
@@ -151,7 +166,7 @@ class OutputWindow(Window):
         self._write_back()
         self._compares, self._handed_over = indices == self._handed_over, None
         self.indices, self._keys = indices, self.locate(indices)
-        self.block = self.empty_block()
+        self.block = self.empty_block(self._why_unwritten())
         if indices not in self._visited:
             self._visited.add(indices)
             self._find_overlaps()
@@ -175,6 +190,11 @@ class OutputWindow(Window):
                 self._overlapped = []
                 self.fill(self.block)
 
+    def _why_unwritten(self) -> Callable[[], Cause] | None:
+        if self._compares:
+            return partial(causes.other_index, self.allocation.name, self.core.device.job.chip.cores)
+        return partial(causes.lost_input, self.allocation.name) if self.aliased else None
+
     def leave(self) -> None:
         self._write_back()
         self._handed_over, self.indices = self.indices, None
@@ -184,15 +204,12 @@ class OutputWindow(Window):
             return
         (in_array, in_block), core, buffer = self._keys, self.core, self.block.buffer
         part = self.block if in_block is None else self.block.index(in_block)
-        if buffer.missing and buffer.has_unwritten(part):
-            buffer.fill_unwritten(part, core.machine.garbage.value(None, part.dtype))
-            core.machine.left_unwritten = True
-            if self.aliased:
-                self._report_lost_input()
+        if marks := marks_in(core, self.site, part):
+            buffer.poison_unwritten(part)
         if buffer.shared or buffer.in_flight:
             access.check(access.Access(core, self.site, part, access.READ))
         target = self.array.index(in_array)
-        if self._compares and not np.array_equal(raw_bits(target.array), raw_bits(part.array)):
+        if self._compares and np.any((raw_bits(target.array) != raw_bits(part.array)) & (codes_of(marks) == 0)):
             self.report(
                 "broken-contract",
                 "false-parallel-axis",
@@ -202,7 +219,7 @@ class OutputWindow(Window):
             )
         overlaps = [self.array.index(key_of(box)) for box in self._overlapped]
         earlier, self._overlapped = [raw_bits(each.array).copy() for each in overlaps], []
-        access.store(core, self.site, target, part.array)
+        access.store(core, self.site, target, part.array, marks)
         if overlaps:
             same = all(np.array_equal(raw_bits(new.array), old) for new, old in zip(overlaps, earlier, strict=True))
             self._report_overlap(overlaps[0], same)
@@ -218,15 +235,4 @@ class OutputWindow(Window):
             f"block {self.indices} covers {part}, which an earlier block has written",
             "a whole block is written back, in no promised order: step by at least the size of a block",
             severity="warning" if same else "error",
-        )
-
-    def _report_lost_input(self) -> None:
-        name = self.allocation.name
-        self.report(
-            "uninitialized",
-            "aliased-output-unwritten",
-            f"part of `{name}` is never written, so garbage overwrites the input that it aliases",
-            f"block {self.indices} is written back with unwritten elements",
-            f"an output block starts empty even when it is aliased: copy the input block to `{name}` first",
-            severity="warning",
         )

@@ -13,7 +13,9 @@ from pallasim.frontend.primitives.refs import accessed, masked
 from pallasim.frontend.primitives.sparsecore.lanes import iota, scan, where
 from pallasim.frontend.primitives.sparsecore.overrides import on_sparsecore
 from pallasim.frontend.translator import Rule, Translator, translates
-from pallasim.ir import ArrayType, RefType, Value
+from pallasim.garbage import causes
+from pallasim.garbage.marks import poison
+from pallasim.ir import RefType, Value
 from pallasim.ir.dialects.sparsecore import DirectAccess
 
 Form = Literal["plain", "masked", "atomic", "indexed"]
@@ -79,17 +81,19 @@ def _swap(general: Rule, tr: Translator, eqn: Any, ref: Value, value: Value, *le
 def _undefined_where_off(tr: Translator, value: Value, mask: Value | None) -> Value:
     if mask is None:
         return value
-    dtype = value.type.dtype
-    garbage = tr.value("undefined", [], ArrayType((), dtype), dtype=dtype, label="garbage into its masked-off lanes")
-    return where(tr, mask, value, garbage)
+    return tr.undefined_unless(where(tr, mask, value, poison(value.type.dtype)), mask, causes.MASKED_LANES)
 
 
 def _under(mask: Value | None, value: Value) -> Value:
-    """`value` for a use that keeps only the lanes of `mask`. Garbage that is never made costs no second run."""
+    """`value` for a use that keeps only the lanes of `mask`. Garbage that is never made need not be followed."""
     op = value.definition
-    if op and op.name == "select" and op.operands[0] is mask:
-        other = op.operands[2].definition
-        return op.operands[1] if other and other.name == "undefined" else value
+    if (
+        op
+        and op.name == "undefined_unless"
+        and op.operands[1] is mask
+        and op.attributes["cause"] is causes.MASKED_LANES
+    ):
+        return op.operands[0].definition.operands[1]
     return value
 
 

@@ -10,6 +10,8 @@ from pallasim.dtypes import BOOL, INT32, is_float
 from pallasim.frontend import avals
 from pallasim.frontend.primitives.sparsecore.overrides import on_sparsecore
 from pallasim.frontend.translator import Rule, Translator, translates
+from pallasim.garbage import rules
+from pallasim.garbage.step import Step
 from pallasim.ir import INDEX, ArrayType, Value, constant
 
 
@@ -26,9 +28,9 @@ def scan(tr: Translator, operation: str, x: Value) -> Value:
     return tr.value("scan", [x], x.type, operation=operation)
 
 
-def _in_numpy(tr: Translator, eqn: Any, function: Any, *operands: Value) -> list[Value]:
+def _in_numpy(tr: Translator, eqn: Any, function: Any, rule: Any, *operands: Value) -> list[Value]:
     types = [avals.array_type(var.aval) for var in eqn.outvars]
-    return tr.emit("call", operands, types, function=function, label=eqn.primitive.name)
+    return tr.emit("call", operands, types, function=function, label=eqn.primitive.name, garbage_rule=rule)
 
 
 @on_sparsecore("cumsum")
@@ -74,7 +76,7 @@ def _count_duplicates(x: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.n
 
 @translates(sc.scan_count_p)
 def _scan_count(tr: Translator, eqn: Any, x: Value, mask: Value) -> list[Value]:
-    return _in_numpy(tr, eqn, _count_duplicates, x, mask)
+    return _in_numpy(tr, eqn, _count_duplicates, rules.along(-1), where(tr, mask, x, 0), mask)
 
 
 def _sort(descending: bool, keys: np.ndarray, values: np.ndarray, *mask: np.ndarray) -> list[np.ndarray]:
@@ -84,9 +86,19 @@ def _sort(descending: bool, keys: np.ndarray, values: np.ndarray, *mask: np.ndar
     return [each[order] for each in (keys, values, *mask)]
 
 
+def _garbage_after_sort(sort: Any, step: Step) -> list[np.ndarray]:
+    """Garbage moves with its lane, unless it decides the order."""
+    keys, _, *mask = map(step.value, range(len(step.codes)))
+    if np.where(mask[0] if mask else True, step.codes[0], 0).any() or any(each.any() for each in step.codes[2:]):
+        return rules.along(-1)(step)
+    order = sort(keys, np.arange(len(keys)), *mask)[1]
+    return [step.spread(position)[order] for position in range(len(step.codes))]
+
+
 @translates(sc.masked_sort_p)
 def _sort_key_val(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
-    return _in_numpy(tr, eqn, partial(_sort, eqn.params["descending"]), *operands)
+    sort = partial(_sort, eqn.params["descending"])
+    return _in_numpy(tr, eqn, sort, partial(_garbage_after_sort, sort), *operands)
 
 
 @translates(getattr(sc, "bitcast_p", None))

@@ -1,0 +1,43 @@
+"""What a rule sees of the operation that it follows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Location
+from pallasim.garbage.marks import CLEAN, merged
+from pallasim.garbage.trails import Trails
+
+
+@dataclass(slots=True)
+class Step:
+    trails: Trails
+    site: Location
+    codes: Sequence[np.ndarray]  # of each operand; `CLEAN` itself for one that holds no garbage
+    value: Callable[[int], Any]  # of an operand, by its position. It may have to be computed again
+    operands: Sequence[Any]  # their types, each with a shape and a dtype
+    results: Sequence[Any]
+    attributes: Mapping[str, Any]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.results[0].dtype
+
+    def spread(self, position: int) -> np.ndarray:
+        """An operand's codes in its whole shape."""
+        return np.broadcast_to(self.codes[position], self.operands[position].shape)
+
+    def ranked(self, position: int) -> np.ndarray:
+        """An operand's codes with as many axes as it has."""
+        codes = self.codes[position]
+        return codes.reshape((1,) * (len(self.operands[position].shape) - codes.ndim) + codes.shape)
+
+    def computed(self, *codes: Any) -> np.ndarray:
+        """Merges codes whose elements go through arithmetic here."""
+        return merged(*(self.trails.computed_at(np.asarray(each), self.site) for each in codes if each is not CLEAN))
+
+
+# Gives the codes of the result, or a list of them if there are several.
+Rule = Callable[[Step], Any]
