@@ -261,3 +261,14 @@ def test_a_cache_row_is_not_written_back_while_its_prefetch_is_in_flight(bug):
     specs = {"out_specs": [HBM, pl.BlockSpec()], "input_output_aliases": {0: 0}}
     call = from_hbm(kernel, [like(1, 8, 128), like(8, 128)], pltpu.VMEM((2, 8, 128), x.dtype), DMA((2,)), **specs)
     simulate(lambda x: call(x)[1], x).is_clean_unless(bug, "overlapping-copies", x[0])
+
+
+@pytest.mark.parametrize("which", [1, 2, -1])
+def test_select_ref_takes_the_last_ref_for_an_index_out_of_range(which):
+    def kernel(index, first, second, out, sem):
+        pltpu.async_copy(pl.select_ref(index[0], first, second), out, sem).wait()  # !
+
+    x, call = normal(2, 8, 128), pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, HBM, HBM], scratch_shapes=[DMA])
+    outcome = simulate(call, np.int32([which]), *x)
+    outcome.is_clean_unless(which != 1, "index-out-of-bounds", x[1], "warning")
+    np.testing.assert_array_equal(outcome.values, x[1])

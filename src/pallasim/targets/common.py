@@ -92,6 +92,23 @@ def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int
     return value
 
 
+def _checked_choice(thread: Thread, site: Location, which: int, count: int) -> int:
+    """The last ref is the `else` of a chain of tests (`_select_to_ifop` in JAX's pallas/mosaic/lowering.py)."""
+    if 0 <= which < count:
+        return which
+    finding = Finding(
+        kind="out-of-bounds",
+        code="index-out-of-bounds",
+        message=f"`select_ref` is given the index {which}, and has {count} refs",
+        locations=(site.labelled("uses the last ref"),),
+        notes=("JAX does not document it, but its lowering takes the last ref for any index out of range",),
+        severity="warning",
+        help="keep the index in range",
+    )
+    thread.machine.report(finding, thread)
+    return count - 1
+
+
 def _print(thread: Thread, site: Location, *values: Any, render: Callable[..., str]) -> None:
     if thread.machine.settings.visible:
         thread.machine.print(thread, render(*values))
@@ -117,6 +134,7 @@ def _unsupported(thread: Thread, site: Location, what: str, help: str = "") -> N
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "multiple_of": _multiple_of,
+    "checked_choice": _checked_choice,
     "print": _print,
     "assert": _assert,
     "unsupported": _unsupported,

@@ -10,7 +10,7 @@ from jax._src.state import indexing
 from pallasim.dtypes import INT32, bit_width
 from pallasim.frontend.source_lines import subscripted_name
 from pallasim.frontend.translator import Translator, translates
-from pallasim.ir import RefType, Value, constant
+from pallasim.ir import INDEX, RefType, Value, constant
 from pallasim.ir.builder import Position
 
 
@@ -20,7 +20,8 @@ def resolve(tr: Translator, ref: Any, transforms: Sequence[Any] | None = ()) -> 
         if ref.multiref:
             choices = [resolve(tr, each) for each in ref.ref]
             selection: Any = ref.transforms[0]
-            ref = tr.value("choose_ref", [as_value(selection.idx), *choices], choices[0].type)
+            which = tr.value("checked_choice", [as_value(selection.idx)], INDEX, count=len(choices))
+            ref = tr.value("choose_ref", [which, *choices], choices[0].type)
         else:
             ref = resolve(tr, ref.ref, ref.transforms)
     for transform in transforms or ():

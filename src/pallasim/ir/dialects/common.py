@@ -39,6 +39,7 @@ SIGNATURES = {
     "transpose_ref": Signature("ref", "view"),  # permutation
     "bitcast_ref": Signature("ref", "view"),  # axis
     "choose_ref": Signature("which *refs", "view", addresses=("which",)),
+    "checked_choice": Signature("which", addresses=("which",)),  # count. The `which` of a `choose_ref`, in range
     "alloc": Signature(),  # allocation
     "free": Signature("*refs"),
     # Its elements become garbage. With `source`, a view that is about to be copied into it, the rest is padding.
