@@ -8,6 +8,8 @@ from jax.experimental.pallas import tpu as pltpu
 from memories import HBM, ROWS, VMEM
 from outcomes import both, like, normal, simulate
 
+from pallasim.targets.tpu.written_blocks import WrittenBlocks
+
 pytestmark = pytest.mark.filterwarnings("ignore:pltpu.emit_pipeline without")
 
 
@@ -101,3 +103,14 @@ def test_no_pipelining_over_refs_that_need_no_buffer():
 
     x = normal(16, 128)
     simulate(pl.pallas_call(kernel, like(16, 128), in_specs=[VMEM], out_specs=VMEM), x).is_clean(x)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_search_for_overlaps_agrees_with_marking_every_element(seed):
+    random, written, marks = np.random.default_rng(seed), WrittenBlocks(), np.zeros((4, 40, 40), bool)
+    step = (4, 3)[seed % 2]
+    starts = sorted(random.integers(0, (4, 9, 9), (12, 3)).tolist())
+    for row, first, second in [*starts, *random.integers(0, (4, 9, 9), (12, 3)).tolist()]:
+        key = (row, slice(step * first, step * first + 4), slice(step * second, step * second + 4), ...)
+        assert bool(written.add(key)) == marks[key].any()
+        marks[key] = True

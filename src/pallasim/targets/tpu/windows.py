@@ -185,7 +185,7 @@ class OutputWindow(Window):
     def _find_overlaps(self) -> None:
         if self._written and self._keys is not None:
             box = box_of(self._keys[0])
-            self._overlapped = [intersection(box, earlier) for earlier in self._written.add(box)]
+            self._overlapped = [intersection(box, earlier) for earlier in self._written.add(self._keys[0])]
             if self._overlapped and self.shape.reloads:
                 self._overlapped = []
                 self.fill(self.block)

@@ -29,18 +29,37 @@ def intersection(first: Box, second: Box) -> Box:
     return tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(first, second, strict=True))
 
 
+def _comes_after(key: Key, last: Key) -> bool:
+    """In row-major order, and with no element in common. Blocks that each come after the last cannot overlap."""
+    for new, old in zip(key, last, strict=True):
+        if new != old:
+            return old.start <= old.stop <= new.start if type(new) is slice else old < new
+    return False
+
+
 class WrittenBlocks:
-    """While blocks lie on the grid that the first one sets, finding an overlap is a look-up."""
+    """Blocks in row-major order need no search, and those on the grid that the first one sets need a look-up."""
 
     def __init__(self) -> None:
-        self.last: Box | None = None
+        self.last: Key | None = None
+        self._in_order: list[Key] | None = []
         self._sizes: list[int] = []
         self._by_cell: dict[tuple[int, ...], Box] = {}
         self._boxes: np.ndarray | None = None
 
-    def add(self, box: Box) -> list[Box]:
+    def add(self, key: Key) -> list[Box]:
         """Returns the earlier blocks that overlap this one."""
-        self.last = box
+        last, self.last = self.last, key
+        if self._in_order is not None:
+            if last is None or _comes_after(key, last):
+                self._in_order.append(key)
+                return []
+            for earlier in self._in_order:
+                self._search(box_of(earlier))
+            self._in_order = None
+        return self._search(box_of(key))
+
+    def _search(self, box: Box) -> list[Box]:
         if any(stop <= start for start, stop in box):
             return []
         if self._boxes is None:
@@ -64,10 +83,10 @@ def _pipeline_start(core: Core, site: Location, output: int) -> None:
 def check_write_back(core: Core, site: Location, target: View, output: int) -> None:
     """For a copy out of `emit_pipeline`. With `no_pipelining`, each step copies its block, changed or not."""
     written = core.units["written blocks", output]
-    if type(target.step) is not tuple or (box := box_of(target.step)) == written.last:
+    if type(target.step) is not tuple or target.step == written.last:
         return
-    if earlier := written.add(box):
-        again = box in earlier
+    if earlier := written.add(target.step):
+        again = box_of(target.step) in earlier
         finding = Finding(
             kind="broken-contract",
             code="output-block-revisited" if again else "output-blocks-overlap",
