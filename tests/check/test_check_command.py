@@ -17,8 +17,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import tpu as pltpu
 def launch(kernel, x, *scratch):
     return pl.pallas_call(kernel, jax.typeof(x), scratch_shapes=scratch)(x)
-def double(x, out, *scratch):
-    out[...] = x[...] * 2 + sum(each[:8] for each in scratch)
+def double(x, out, *_):
+    out[...] = x[...] * 2
 def refused(x, out):
     out[0, 0] = 1.0
 x = np.ones((8, 128), np.float32)

@@ -201,10 +201,6 @@ def idle(*_):
     pass
 
 
-def filled(scalars, array, buffer):
-    pltpu.sync_copy(array, buffer.at[:8])
-
-
 @pytest.mark.parametrize(
     ("device", "size", "limit", "expected"),
     [
@@ -220,16 +216,16 @@ def filled(scalars, array, buffer):
 def test_vmem(device, size, limit, expected, monkeypatch):
     monkeypatch.delenv("LIBTPU_INIT_ARGS", raising=False)
     params = pltpu.CompilerParams(vmem_limit_bytes=limit)
-    assert codes(filled, mebibytes(size), device=device, compiler_params=params) == expected
+    assert codes(idle, mebibytes(size), device=device, compiler_params=params) == expected
 
 
 def test_the_compilers_flag_raises_the_limit(monkeypatch):
-    launch, arguments = launcher(filled, mebibytes(20)), (like((4,), I32), like((8, 128), F32))
+    launch, arguments = launcher(idle, mebibytes(20)), (like((4,), I32), like((8, 128), F32))
     with pytest.raises(jax.errors.JaxRuntimeError, match="exceeded scoped vmem limit"), pallasim.simulate("tpu-v5e"):
         jax.jit(launch).lower(*arguments)
     with pallasim.simulate("tpu-v5e"):
         raised = {"xla_tpu_scoped_vmem_limit_kib": 32768}
-        jax.jit(launcher(filled, mebibytes(20)), compiler_options=raised).lower(*arguments)
+        jax.jit(launcher(idle, mebibytes(20)), compiler_options=raised).lower(*arguments)
     monkeypatch.setenv("LIBTPU_INIT_ARGS", "--other=1 --xla_tpu_scoped_vmem_limit_kib=32768")
     assert pallasim.check(launch, *arguments, device="tpu-v5e") == []
 

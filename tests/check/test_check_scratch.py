@@ -10,7 +10,7 @@ import pallasim
 
 BLOCK = 1024, 1024  # 4 MiB, and twice that in a pipeline
 LIMIT = pltpu.CompilerParams(vmem_limit_bytes=10 << 20)
-ERROR, WARNING = [("scoped-vmem-limit", "error")], [("scoped-vmem-limit", "warning")]
+ERROR = [("scoped-vmem-limit", "error")]
 
 
 def verdict(body, steps=1, pipelined=False, scratch=BLOCK):
@@ -75,17 +75,17 @@ def test_a_buffer_that_needs_an_address_counts(use):
     assert verdict(body) == ERROR
 
 
-def test_a_value_too_large_for_the_limit_may_not_be_passed_on():
+def test_a_value_too_large_for_the_limit_counts():
     def body(out, total):
         total[...] = jnp.zeros_like(total)
         out[...] = total[:1024]
 
-    assert verdict(body, scratch=(4096, 1024)) == WARNING
+    assert verdict(body, scratch=(4096, 1024)) == ERROR
 
 
-def test_scratch_that_is_never_read_is_a_warning_unless_no_memory_could_hold_it():
+def test_scratch_that_is_never_read_counts():
     def body(out, _):
         out[...] = jnp.zeros_like(out)
 
-    assert verdict(body) == WARNING
+    assert verdict(body) == ERROR
     assert verdict(body, scratch=(1 << 16, 1024)) == [("vmem-capacity", "error")]

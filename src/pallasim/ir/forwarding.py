@@ -5,22 +5,22 @@ from pallasim.ir.nodes import Block, Value
 from pallasim.ir.types import Allocation
 
 
-class ScratchUse:
-    """Sorts a program's scratch by how it is used, once constants are folded.
+def forwarded_scratch(body: Block) -> set[Allocation]:
+    """The buffers in which each load can take its value from the stores, once constants are folded.
 
-    A buffer is `forwarded` if it is only loaded and stored at constant indices, and each load comes after a store to
-    the whole of it in the same straight-line code. Every load can then take its value from the stores.
-    A buffer is `unread` if it is at most stored to.
+    Such a buffer is only loaded and stored at constant indices, and each load comes after a store to the whole of it
+    in the same straight-line code.
     """
+    uses = _Uses(body)
+    return {op.attributes["allocation"] for op in body.walk() if op.name == "alloc"} & uses.loaded - uses.needed
 
+
+class _Uses:
     def __init__(self, body: Block) -> None:
         self._constants = Constants(body)
-        self._loaded: set[Allocation] = set()
-        self._needed: set[Allocation] = set()
+        self.loaded: set[Allocation] = set()
+        self.needed: set[Allocation] = set()
         self._visit(body, set())
-        scratch = {op.attributes["allocation"] for op in body.walk() if op.name == "alloc"} - self._needed
-        self.forwarded = scratch & self._loaded
-        self.unread = scratch - self._loaded
 
     def _visit(self, block: Block, defined: set[Allocation]) -> set[Allocation]:
         """`defined` holds the buffers whose whole value is known. Returns those that the block stores to."""
@@ -36,16 +36,16 @@ class ScratchUse:
             elif op.name in ("load", "store"):
                 ref = op.operands[0]
                 if not self._is_static(ref):
-                    self._needed |= ref.roots
+                    self.needed |= ref.roots
                 elif op.name == "load":
-                    self._loaded |= ref.roots
-                    self._needed |= ref.roots - defined
+                    self.loaded |= ref.roots
+                    self.needed |= ref.roots - defined
                 else:
                     stored |= ref.roots
                     if ref.definition and ref.definition.name == "alloc":
                         defined |= ref.roots
             elif op.name != "free" and op.signature.effect != "view":
-                self._needed.update(root for operand in op.operands if operand for root in operand.roots)
+                self.needed.update(root for operand in op.operands if operand for root in operand.roots)
         return stored
 
     def _is_static(self, ref: Value) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pallasim.chips import Chip
 from pallasim.findings import Finding
 from pallasim.ir import Allocation, Block, Kernel
-from pallasim.ir.forwarding import ScratchUse
+from pallasim.ir.forwarding import forwarded_scratch
 from pallasim.ir.liveness import peak
 
 _ROWS_SHOWN = 12
@@ -42,7 +42,7 @@ def check(kernel: Kernel, chip: Chip) -> Iterator[Finding]:
 def _check_vmem(kernel: Kernel, chip: Chip, body: Block) -> Iterator[Finding]:
     def excess(dropped: set[Allocation]) -> Finding | None:
         def size(buffer: Allocation) -> int:
-            return 0 if buffer in dropped and buffer.padded_bytes <= chip.vmem_bytes else buffer.padded_bytes
+            return 0 if buffer in dropped else buffer.padded_bytes
 
         operands = kernel.operands_in("vmem")
         buffers = [each for each in peak(body, "vmem", operands, size) if size(each)]
@@ -50,15 +50,10 @@ def _check_vmem(kernel: Kernel, chip: Chip, body: Block) -> Iterator[Finding]:
             return _over_capacity(kernel, chip, buffers, "vmem", chip.vmem_bytes)
         return _over_scoped_limit(kernel, chip, [each for each in buffers if each not in operands])
 
-    if excess(set()) is None:
-        return
-    use = ScratchUse(body)
-    limit = _scoped_limit(kernel, chip)[0] or chip.vmem_bytes
-    if certain := excess(use.forwarded | use.unread):
-        yield certain
-    elif possible := excess({each for each in use.forwarded if each.padded_bytes <= limit}):
-        doubt = "this counts scratch that is never read, or only passes a value on, which the compiler may drop"
-        yield replace(possible, notes=(*possible.notes, doubt), severity="warning")
+    if excess(set()):
+        limit = _scoped_limit(kernel, chip)[0] or chip.vmem_bytes
+        if finding := excess({each for each in forwarded_scratch(body) if each.padded_bytes <= limit}):
+            yield finding
 
 
 def _over_capacity(kernel: Kernel, chip: Chip, buffers: list[Allocation], space: str, capacity: int) -> Finding:
