@@ -134,3 +134,12 @@ def test_approx_max_k_keeps_one_element_of_each_bin():
     x = np.zeros((8, 256), np.float32)
     x[:, [5, 133, 9]] = 3, 2, 1
     on("tpu-v6e", lambda x: lax.approx_max_k(x, 2)[1], x).is_clean(np.tile([5, 9], (8, 1)))
+
+
+@pytest.mark.parametrize("edge", [0, INF, NAN, -(2.0**126)])
+def test_a_reciprocal_without_the_full_range_is_garbage_at_its_edges(edge):
+    def reciprocal(x):
+        return pl.reciprocal(x, full_range=False)
+
+    on("tpu-v6e", reciprocal, tiled([4, -0.5])).is_clean(tiled([0.25, -2]))
+    assert [each.code for each in on("tpu-v6e", reciprocal, tiled([4, edge])).findings] == ["garbage-reaches-output"]

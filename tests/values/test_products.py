@@ -75,6 +75,11 @@ def test_a_matrix_times_a_vector_does_not_use_the_matrix_unit():
     np.testing.assert_array_equal(outside(jnp.dot, A, EYE[0]), A[:, 0])
 
 
+@pytest.mark.parametrize(("device", "rounded"), [("tpu-v6e", np.asarray), ("tpu-7x", bfloat16), ("h100", np.asarray)])
+def test_xla_rounds_a_single_row_only_on_a_7x(device, rounded):
+    np.testing.assert_array_equal(outside(jnp.dot, A[:1], EYE, device=device), rounded(A[:1]))
+
+
 @pytest.mark.parametrize(
     ("device", "precision", "rounded"),
     [

@@ -53,6 +53,11 @@ def gather_out_of_range(size: int) -> Cause:
 DIVISION_BY_ZERO = Cause(
     "arithmetic", "an integer is divided by zero, which has no defined result", "divide by `jnp.maximum(divisor, 1)`"
 )
+RECIPROCAL_OUT_OF_RANGE = Cause(
+    "arithmetic",
+    "with `full_range=False`, the reciprocal of zero, of NaN or of 2**126 or more is undefined",
+    "pass `full_range=True`, or keep the operand in range",
+)
 MASKED_LANES = Cause("undefined", "a masked load leaves its other lanes undefined", _MASK)
 FAILED_CANCEL = Cause(
     "undefined", "a request to cancel a cluster that failed gives no grid indices", "use them only if it succeeded"

@@ -62,7 +62,7 @@ def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, pr
     stored = [_stored_type(chip, precision, aval.dtype) for aval in ctx.avals_in]
     accumulator = np.dtype(getattr(precision, "accumulation_type", None) or result)
     product = Product(accumulator)
-    if named or primitive is not lax.dot_general_p or _needs_matrix_unit(ctx.avals_in, params["dimension_numbers"]):
+    if named or primitive is not lax.dot_general_p or _needs_matrix_unit(chip, ctx.avals_in, params):
         product = product_on(chip, "xla", stored[0], stored[1], accumulator, algorithm_of(precision))
     # The order in which a library adds up a convolution is not published.
     in_order = product.sums is not None and primitive is lax.dot_general_p
@@ -98,10 +98,15 @@ def _stored_type(chip: Chip, precision: Any, dtype: Any) -> np.dtype:
     return np.dtype(dtype if not accepted or dtype in accepted else accepted[0])
 
 
-def _needs_matrix_unit(operands: Any, dimensions: Any) -> bool:
-    """XLA's simplifier turns a product with a vector, or without a sum, into elementwise arithmetic."""
-    for aval, summed, batch in zip(operands, *dimensions, strict=True):
-        free = [size for axis, size in enumerate(aval.shape) if axis not in (*summed, *batch)]
-        if math.prod(free) == 1 or math.prod(aval.shape[axis] for axis in summed) == 1:
-            return False
-    return True
+def _needs_matrix_unit(chip: Chip, operands: Any, params: dict[str, Any]) -> bool:
+    """XLA's simplifier turns a product with a vector, or without a sum, into elementwise arithmetic.
+
+    tokamax's tests of `proj_and_save_state` show that a single row is exact on a v6e, and rounded on a 7x.
+    """
+    summed, batch = params["dimension_numbers"]
+    rows, columns = (
+        math.prod(size for axis, size in enumerate(aval.shape) if axis not in (*summed[side], *batch[side]))
+        for side, aval in enumerate(operands)
+    )
+    depth = math.prod(operands[0].shape[axis] for axis in summed[0])
+    return depth > 1 and columns > 1 and (rows > 1 or (chip.platform == "tpu" and chip.generation >= 7))

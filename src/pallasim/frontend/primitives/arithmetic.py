@@ -35,6 +35,16 @@ def _divide(tr: Translator, eqn: Any, x: Value, y: Value) -> Any:
     return tr.undefined_unless(result, tr.compare("ne", y, 0), causes.DIVISION_BY_ZERO)
 
 
+@translates("reciprocal")
+def _reciprocal(tr: Translator, eqn: Any, x: Value) -> Any:
+    result = same_name(tr, eqn, x)
+    if tr.chip.platform != "tpu" or eqn.params.get("full_range", True):
+        return result
+    size, least = tr.arithmetic("abs", x), float(np.finfo(FLOAT32).tiny)
+    inside = tr.arithmetic("and", tr.compare("ge", size, least), tr.compare("lt", size, 1 / least))
+    return tr.undefined_unless(result, inside, causes.RECIPROCAL_OUT_OF_RANGE)
+
+
 @translates("neg")
 def _negate(tr: Translator, eqn: Any, x: Value) -> Any:
     """Some lowerings subtract from zero, which never gives -0."""
