@@ -9,6 +9,7 @@ import pytest
 from jax import lax
 from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import tpu as pltpu
 from outcomes import normal, simulate
 
 INF, NAN = np.inf, np.nan
@@ -139,7 +140,7 @@ def test_approx_max_k_keeps_one_element_of_each_bin():
 @pytest.mark.parametrize("edge", [0, INF, NAN, -(2.0**126)])
 def test_a_reciprocal_without_the_full_range_is_garbage_at_its_edges(edge):
     def reciprocal(x):
-        return pl.reciprocal(x, full_range=False)
+        return (pltpu if hasattr(pltpu, "reciprocal") else pl).reciprocal(x, full_range=False)
 
     on("tpu-v6e", reciprocal, tiled([4, -0.5])).is_clean(tiled([0.25, -2]))
     assert [each.code for each in on("tpu-v6e", reciprocal, tiled([4, edge])).findings] == ["garbage-reaches-output"]

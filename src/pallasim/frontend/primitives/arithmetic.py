@@ -40,8 +40,8 @@ def _reciprocal(tr: Translator, eqn: Any, x: Value) -> Any:
     result = same_name(tr, eqn, x)
     if tr.chip.platform != "tpu" or eqn.params.get("full_range", True):
         return result
-    size, least = tr.arithmetic("abs", x), float(np.finfo(FLOAT32).tiny)
-    inside = tr.arithmetic("and", tr.compare("ge", size, least), tr.compare("lt", size, 1 / least))
+    size, (least, most) = tr.arithmetic("abs", x), (constant(2.0**power, x.type.dtype) for power in (-126, 126))
+    inside = tr.arithmetic("and", tr.compare("ge", size, least), tr.compare("lt", size, most))
     return tr.undefined_unless(result, inside, causes.RECIPROCAL_OUT_OF_RANGE)
 
 
