@@ -231,3 +231,10 @@ def test_a_compiled_function_says_where_it_can_run():
     complaint = r"under pallasim.simulate\('tpu-v6e', precision='full'\) .* not under pallasim.simulate\('tpu-v6e'\)"
     with simulate("tpu-v6e"), pytest.raises(UsageError, match=complaint):
         compiled()
+
+
+def test_running_out_of_host_memory_is_nobodys_fault(monkeypatch):
+    monkeypatch.setattr(Machine, "run", lambda _: np.empty(1 << 60, np.uint8))
+    with pytest.raises(KernelError, match="this machine ran out of memory") as raised, simulate("tpu-v6e"):
+        programs.clean()
+    assert "please report" not in str(raised.value)

@@ -31,6 +31,14 @@ def test_blocks_that_write_the_same_bytes_get_a_warning():
     simulate(launch(kernel, like(128), **grid(2)), X).has_fault("replicated-write", "warning")
 
 
+def test_each_block_that_races_is_reported_against_one_other():
+    def kernel(x, out):
+        out[...] = x[...] + lax.axis_index("block").astype(X.dtype)
+
+    [finding] = simulate(launch(kernel, like(128), **grid(50)), X).findings
+    assert (finding.code, finding.count) == ("unordered-access", 49)
+
+
 @both
 def test_smem_does_not_outlive_its_block(bug):
     def kernel(x, out, tile):

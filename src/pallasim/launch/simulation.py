@@ -245,6 +245,10 @@ def _stopped_while_checking(kernel: Kernel, reason: str) -> Finding:
 
 
 def _internal_error(kernel: Kernel, error: Exception) -> Finding:
+    if isinstance(error, MemoryError):
+        help = "this says nothing about the chip: try smaller inputs, or a machine with more memory"
+        finding = unsupported(kernel.site, f"`{kernel.name}` here, because this machine ran out of memory", help)
+        return replace(finding, notes=(str(error),) if error.args else ())
     frame = traceback.extract_tb(error.__traceback__)[-1]
     finding = unsupported(kernel.site, f"`{kernel.name}`, because of a fault of its own")
     return replace(

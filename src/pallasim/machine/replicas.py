@@ -35,11 +35,11 @@ def without_replicas(shadow: Shadow, write: Access, value: Any, conflicts: list[
     }
     if not replicas:
         return conflicts
-    write.kind = REWRITE
     if changed := changed_part(write.view, value):
         replicas.difference_update(shadow.conflicts(changed, WRITE, write.thread.clock))
     remaining = [other for other in conflicts if other not in replicas]
-    if not remaining:
+    if not remaining:  # a write that is reported does replace the others, so races do not pile up
+        write.kind = REWRITE
         write.thread.machine.report(_replicated(conflicts[0], write), write.thread)
     return remaining
 
