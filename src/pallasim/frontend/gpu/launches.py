@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 from jax._src import config, core, state
 from jax._src.pallas.mosaic_gpu import core as gpu_core
 from jax._src.pallas.mosaic_gpu import lowering
 
 from pallasim.frontend import avals
+from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.gpu import passes
 from pallasim.frontend.gpu.names import operand_names, telling
 from pallasim.frontend.gpu.scopes import call_in_scope
@@ -93,11 +93,13 @@ def _pipelined(launch: Launch) -> _Shape:
         raise Unsupported("`pallas_call` on a GPU with this version of JAX", "use `plgpu.kernel`")
     params = launch.params
     options = params["compiler_params"] or gpu_core.CompilerParams()
-    with mock.patch.object(lowering, "lower_jaxpr_to_module") as lower:
+    calls = []
+    with Patches() as patches:
+        patches.set(lowering, "lower_jaxpr_to_module", lambda *arguments, **_: calls.append(arguments))
         lowering.lower_pipelined_jaxpr_to_module(
             params["grid_mapping"], params["mesh"], None, params["jaxpr"], options, None
         )
-    _, axis_names, grid, _, _, _, _, jaxpr, *_ = lower.call_args.args
+    _, axis_names, grid, _, _, _, _, jaxpr, *_ = calls[-1]
     return _Shape(jaxpr, tuple(map(int, grid)), tuple(axis_names.grid), params["mesh"] or gpu_core.Mesh())
 
 
