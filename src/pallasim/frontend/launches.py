@@ -28,6 +28,7 @@ class Launch:
     chip: Chip
     hlo_metadata: str | None = None  # that the real lowering puts on its call, for profiles
     module_hash: int | None = None  # of the module that the real lowering makes
+    failure: BaseException | None = None  # of pallasim's own code, while the real lowering ran
 
     @property
     def jaxprs(self) -> list[Any]:
@@ -46,6 +47,8 @@ class Launch:
 def translate(launch: Launch) -> Kernel:
     """Never fails: a launch that cannot be translated stops with an `unsupported` finding when it runs."""
     try:
+        if launch.failure:
+            raise Unsupported.from_error(launch.failure)
         kernel = _translate_for_target(launch)
     except Exception as error:
         kernel = _unsupported_kernel(launch, Unsupported.from_error(error))

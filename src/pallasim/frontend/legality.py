@@ -12,10 +12,21 @@ from jax._src.lib.mlir.dialects import func
 from pallasim.findings import Finding
 from pallasim.frontend.devices.backend import lowering_platform
 from pallasim.frontend.launches import Launch
+from pallasim.frontend.own_failures import call_jax, own_failure, whole_tracebacks
 from pallasim.frontend.source_lines import site_of
 
 
 def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exception | None:
+    """What JAX raises for the kernel. A failure of pallasim's own is no refusal, and is kept in the launch."""
+    try:
+        lower(launch, primitive, ctx, operands)
+    except Exception as error:
+        launch.failure = own_failure(error)
+        return None if launch.failure else error
+    return None
+
+
+def lower(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> None:
     """Lowers into a module of its own, which is then dropped."""
     outer = ctx.module_context
     scratch = mlir.ModuleContext(
@@ -32,19 +43,15 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
     with ir.InsertionPoint(scratch.module.body):
         types = [operand.type for operand in operands]
         entry = func.FuncOp("launch", ir.FunctionType.get(types, [])).body.blocks.append(*types)
-    try:
-        with ir.InsertionPoint(entry):
-            inner = ctx.replace(module_context=scratch, platforms=None, tokens_in=mlir.TokenSet(), const_lowering={})
-            mlir._lowerings[primitive].rule(inner, *entry.arguments, **{**launch.params, "interpret": False})
-    except Exception as error:
-        return error
+    with ir.InsertionPoint(entry), whole_tracebacks():
+        inner = ctx.replace(module_context=scratch, platforms=None, tokens_in=mlir.TokenSet(), const_lowering={})
+        call_jax(mlir._lowerings[primitive].rule, inner, *entry.arguments, **{**launch.params, "interpret": False})
     for op in entry.operations:
         if "backend_config" in op.attributes:
             launch.module_hash = hash(str(op.attributes["backend_config"]))
         annotations: Any = op.attributes.get("mhlo.frontend_attributes", {})
         if "kernel_metadata" in annotations:
             launch.hlo_metadata = annotations["kernel_metadata"].value
-    return None
 
 
 def refusal_finding(launch: Launch, error: BaseException) -> Finding:

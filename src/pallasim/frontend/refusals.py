@@ -4,6 +4,7 @@ The kernel is lowered again with rules that note an error, hand on a placeholder
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from pallasim.findings import Finding, Location
 from pallasim.frontend import legality
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.launches import Launch
+from pallasim.frontend.own_failures import call_jax, own_failure
 from pallasim.frontend.source_lines import definition_of, site_of
 from pallasim.frontend.translator import opened
 
@@ -32,12 +34,13 @@ def every_refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> li
     first = legality.refusal(launch, primitive, ctx, operands)
     if first is None:
         return []
-    lowering = _TolerantLowering(launch)
+    tolerant = _TolerantLowering(launch)
     with Patches() as patches:
-        (lowering.patch_gpu if launch.chip.platform == "gpu" else lowering.patch_tpu)(patches)
-        legality.refusal(launch, primitive, ctx, operands)
-    # An error that ends the second attempt may be a placeholder's fault. Without any, it is the first error again.
-    return lowering.refusals or [Refusal(legality.refusal_finding(launch, first), first)]
+        (tolerant.patch_gpu if launch.chip.platform == "gpu" else tolerant.patch_tpu)(patches)
+        # An error that ends the second attempt may be a placeholder's fault. Without any, it is the first error again.
+        with suppress(Exception):
+            legality.lower(launch, primitive, ctx, operands)
+    return tolerant.refusals or [Refusal(legality.refusal_finding(launch, first), first)]
 
 
 class _Rules(dict[Any, Rule]):
@@ -114,13 +117,13 @@ class _TolerantLowering:
     ) -> Any:
         rule = rule or partial(_unimplemented, wording.format(primitive.name))
         if self._inside_helper:
-            return rule(ctx, *values, **params)
+            return call_jax(rule, ctx, *values, **params)
         site, known = site_of(source_info_util.current().traceback), len(self.refusals)
         # What JAX's own helpers expand to is blamed on the line that calls them.
         self._inside_helper = not _holds_users_code(primitive, params)
         try:
             if not any(value is _MISSING for value in values):
-                return rule(ctx, *values, **params)
+                return call_jax(rule, ctx, *values, **params)
         except Exception as error:
             if len(self.refusals) == known:  # otherwise a placeholder inside this equation may be the cause
                 self._note(error, site or self._launch.site)
@@ -130,6 +133,10 @@ class _TolerantLowering:
         return results if primitive.multiple_results else results[0]
 
     def _note(self, error: Exception, *sites: Location | None) -> None:
+        failure = own_failure(error)
+        if failure and not isinstance(failure, NotImplementedError):  # which `_unimplemented` raises in JAX's place
+            self._launch.failure = failure
+            return
         finding = legality.refusal_finding(self._launch, error)
         first, *others = {(site.file, site.line): site for site in sites if site}.values()
         locations = first.labelled(finding.locations[0].label), *(site.labelled("in this launch") for site in others)

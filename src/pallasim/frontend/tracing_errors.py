@@ -14,9 +14,11 @@ from jax.experimental import pallas
 
 from pallasim.findings import Finding, Location
 from pallasim.frontend.devices.patches import Patches
+from pallasim.frontend.own_failures import call_jax, own_failure, whole_tracebacks
 from pallasim.frontend.placeholders import filler
 from pallasim.frontend.refusals import Refusal
 from pallasim.frontend.source_lines import is_users
+from pallasim.frontend.translator import Unsupported
 
 # Takes the kernel's name, where it is defined, its arguments and what went wrong. False lets the error through.
 Report = Callable[[str, Location, Any, Refusal], bool]
@@ -45,7 +47,8 @@ def survive(patches: Patches, report: Report) -> None:
 
 def _guarded(report: Report, launch: Any, body: Any, name: str | None, out_types: Any, *arguments: Any) -> Any:
     try:
-        return launch(*arguments)
+        with whole_tracebacks():
+            return call_jax(launch, *arguments)
     except Exception as error:
         while isinstance(body, partial):
             body = body.func
@@ -72,6 +75,10 @@ def _finding(name: str, error: Exception) -> Finding:
             site = Location(
                 frame.filename, frame.lineno, "", frame.colno or 0, frame.end_lineno or 0, frame.end_colno or 0
             )
+    if failure := own_failure(error):
+        gap, locations = Unsupported.from_error(failure), (site.labelled("this kernel was not checked"),)
+        message = f"pallasim cannot model {gap.what}"
+        return Finding("unsupported", "unsupported", message, locations=locations, help=gap.help, severity="warning")
     return Finding(
         kind="illegal",
         code="lowering-refused",

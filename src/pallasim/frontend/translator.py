@@ -39,7 +39,7 @@ class Unsupported(Exception):
         self.help = help
 
     @staticmethod
-    def from_error(error: Exception) -> "Unsupported":
+    def from_error(error: BaseException) -> "Unsupported":
         if isinstance(error, Unsupported):
             return error
         frame = traceback.extract_tb(error.__traceback__)[-1]

@@ -11,6 +11,7 @@ from jax._src.interpreters import mlir
 from pallasim.chips import Chip
 from pallasim.dtypes import BFLOAT16, bit_width, is_float, is_integer, is_signed
 from pallasim.frontend.devices.patches import Patches
+from pallasim.frontend.own_failures import call_jax
 
 
 def integer_for_nan(chip: Chip, source: np.dtype, dtype: np.dtype) -> int:
@@ -26,7 +27,7 @@ def install(patches: Patches, chip: Chip) -> None:
     entry = mlir._lowerings[lax.convert_element_type_p]
 
     def rule(ctx: Any, x: Any, **params: Any) -> Any:
-        converted, [before], [after] = entry.rule(ctx, x, **params), ctx.avals_in, ctx.avals_out
+        converted, [before], [after] = call_jax(entry.rule, ctx, x, **params), ctx.avals_in, ctx.avals_out
         plain = all(isinstance(aval.dtype, np.dtype) for aval in (before, after))
         if not (
             plain and is_float(before.dtype) and is_integer(after.dtype) and ctx.module_context.platforms == ("cpu",)

@@ -16,6 +16,7 @@ from pallasim.chips import Chip
 from pallasim.findings import Finding, KernelError
 from pallasim.frontend.devices.backend import lowering_platform
 from pallasim.frontend.devices.patches import Patches
+from pallasim.frontend.own_failures import call_jax
 
 Branches = tuple[tuple[str, ...] | None, ...]  # the platforms that take each branch; None marks the default
 _DEBUG_OPTIONS = type(xla_client.CompileOptions().executable_build_options.debug_options)
@@ -44,7 +45,7 @@ def _retarget(patches: Patches, primitive: Any, parameter: str, rewrite: Callabl
     def rule(context: Any, *args: Any, **params: Any) -> Any:
         if params.get(parameter) and tuple(context.module_context.platforms) == ("cpu",):
             params[parameter] = rewrite(params[parameter])
-        return entry.rule(context, *args, **params)
+        return call_jax(entry.rule, context, *args, **params)
 
     patches.set_item(mlir._lowerings, primitive, dataclasses.replace(entry, rule=rule))
 

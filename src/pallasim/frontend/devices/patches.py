@@ -8,6 +8,8 @@ from typing import Any
 
 from jax._src.interpreters import mlir
 
+from pallasim.frontend.own_failures import call_jax
+
 
 class Patches(ExitStack):
     """Closing undoes every replacement, the latest first."""
@@ -26,10 +28,11 @@ class Patches(ExitStack):
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """Routes calls of a function or method through `wrapper`, which gets the original as its first argument."""
         original = getattr(owner, name)
+        call = functools.partial(call_jax, original)
 
         @functools.wraps(original)
         def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
+            return wrapper(call, *args, **kwargs)
 
         self.set(owner, name, wrapped)
 
