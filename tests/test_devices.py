@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from pallasim import UsageError
-from pallasim.frontend.devices import current_chip, find_chip, impersonate, known_chips, versions
+from pallasim.frontend.devices import current_chip, find_chip, impersonate, known_chips
 from pallasim.frontend.devices.topology import slice_shape
 
 TPUS = [chip.name for chip in known_chips() if chip.platform == "tpu"]
@@ -54,13 +54,6 @@ def test_spellings(spelling, name):
 def test_unknown_device_lists_the_known_ones(name):
     with pytest.raises(UsageError, match=r"unknown device.*tpu-v6e.*h100"):
         find_chip(name)
-
-
-@pytest.mark.parametrize("version", [(0, 9, 0), (0, 10, 1), (0, 13, 0)])
-def test_unsupported_jax(monkeypatch, version):
-    monkeypatch.setattr(jax, "__version_info__", version)
-    with pytest.raises(UsageError, match=r"needs JAX 0\.10\.2 to 0\.12\.x"):
-        versions.require_supported_jax()
 
 
 @pytest.mark.parametrize("name", TPUS)

@@ -66,14 +66,10 @@ def settings_for_each(device: object, devices: int | None, ignore: str | Iterabl
 @contextmanager
 def surveying(settings: Settings) -> Iterator["Survey"]:
     """Collects the kernels of a block, each of which returns placeholders instead of running."""
-    # The version check in `devices` has to come before anything else touches JAX's internals.
-    from pallasim.frontend import devices
-
-    chip = devices.find_chip(settings.device)
-
+    from pallasim.frontend.devices import find_chip
     from pallasim.frontend.survey import Survey
 
-    survey = Survey(chip)
+    survey = Survey(find_chip(settings.device))
     with survey.watching(settings.devices):
         yield survey
 

@@ -253,7 +253,6 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
 
 def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Run:
     files = Files.checked(settings.report, settings.trace)
-    # The version check in `devices` has to come before anything else touches JAX's internals.
     from pallasim.frontend import devices
 
     chip = devices.find_chip(settings.device, settings.precision)

@@ -14,7 +14,7 @@ from jax._src.pallas.pallas_call import pallas_call_p
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding, KernelError, UsageError
-from pallasim.frontend import fallback, legality, ownership
+from pallasim.frontend import fallback, legality, ownership, versions
 from pallasim.frontend.backward_lines import keep_backward_lines
 from pallasim.frontend.callback import lower_to_callback
 from pallasim.frontend.devices import current_chip, impersonate
@@ -65,6 +65,7 @@ def _compiler_error(text: str) -> Exception:
 def intercept(simulator: Simulator | Surveyor, devices: int | None) -> Iterator[None]:
     """Shows the chip to the program, and hands its launches to `simulator`."""
     with ownership.owning(simulator, devices), impersonate(simulator.chip, devices):
+        versions.require_jax_for(simulator.chip.platform)
         # Imported here, so that the first launch does not take the blame for them.
         importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
         target_module(simulator.chip)
