@@ -211,3 +211,26 @@ def test_native_sums_overflow_and_keep_nans():
     left = np.float16([[np.inf, 1], [np.inf, -np.inf], [np.nan, 0], [-60000, -60000], [0, 0]])
     product = product_on(find_chip("h100"), "tensor_core", half, half, half)
     np.testing.assert_array_equal(product(left, np.ones((2, 1), half)).ravel(), [np.inf, np.nan, np.nan, -np.inf, 0])
+
+
+@pytest.mark.parametrize(("precision", "expected"), [(None, 65536), ("highest", 65536 + 255 / 64)])
+def test_xla_adds_float8_as_hopper_does_at_the_default_precision(precision, expected):
+    left, right = np.ones((8, 256), jnp.float8_e4m3fn), np.full((256, 8), 1 / 64, jnp.float8_e4m3fn)
+    left[:, 0] = right[0] = 256
+
+    def multiply(a, b):
+        return jnp.dot(a, b, precision=precision, preferred_element_type=jnp.float32)
+
+    np.testing.assert_array_equal(outside(multiply, left, right, device="h100"), expected)
+
+
+@pytest.mark.parametrize("device", ["tpu-7x", "h100"])
+def test_an_infinity_survives_being_split_into_parts(device):
+    left, right = np.full((8, 8), np.inf, np.float32), np.float32([[0.3, 1] * 4] * 8)
+    product = outside(lambda a, b: jnp.dot(a, b, precision="BF16_BF16_F32_X3"), left, right, device=device)
+    np.testing.assert_array_equal(product, np.inf)
+
+
+def test_both_parts_of_a_complex_operand_are_rounded():
+    product = outside(jnp.dot, np.complex64(A - 2j * A), np.complex64(1j * EYE))
+    np.testing.assert_array_equal(product, bfloat16(A) * (2 + 1j))

@@ -54,6 +54,12 @@ class Rounding:
         return [high, *Rounding(self.bits, self.direction).split(x - high)]
 
 
+def _finite(x: Any) -> Any:
+    """An infinity counts only in the pass of the first parts, where it does not turn into a NaN. XLA does the same."""
+    arrays = x.__array_namespace__()
+    return arrays.where(arrays.isfinite(x), x, 0)
+
+
 @dataclass(frozen=True)
 class Product:
     result: np.dtype
@@ -63,8 +69,8 @@ class Product:
     def passes(self, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
         """The pairs of operands whose products are added, the smallest first. Two second parts never meet."""
         lefts, rights = (each.split(x) if each else [x] for each, x in zip(self.roundings, (left, right), strict=True))
-        yield from ((low, rights[0]) for low in lefts[1:])
-        yield from ((lefts[0], low) for low in rights[1:])
+        yield from ((_finite(low), _finite(rights[0])) for low in lefts[1:])
+        yield from ((_finite(lefts[0]), _finite(low)) for low in rights[1:])
         yield lefts[0], rights[0]
 
     def working_type(self, left: np.dtype, right: np.dtype, depth: int) -> np.dtype:

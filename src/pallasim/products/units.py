@@ -15,6 +15,8 @@ from pallasim.products.sums import Sums
 # What multiplies: a TPU's matrix unit, a GPU's `wgmma` or `tcgen05_mma`, its older `mma`, or whatever XLA picks.
 Unit = Literal["mxu", "tensor_core", "mma", "xla"]
 
+_E5M2 = np.dtype(ml_dtypes.float8_e5m2)
+
 TO_BFLOAT16 = Rounding(7, "even")
 TO_TF32 = Rounding(10, "away")  # XLA and cuBLAS round with `cvt.rna`
 DOWN_TO_TF32 = Rounding(10, "down")  # a tensor core ignores the other bits
@@ -63,22 +65,26 @@ def product_on(
     asked = [None, None] if chip.platform == "gpu" and None in asked else asked
     first, second = (each and each.needed_for(dtype) for each, dtype in zip(asked, (left, right), strict=True))
     on_tensor_cores = None not in asked or all(bit_width(dtype) < 32 for dtype in (left, right))
-    sums = _sums(row, unit, left, right, result, algorithm.short_sums) if on_tensor_cores else None
+    sums = _sums(row, unit, left, right, result, algorithm) if on_tensor_cores else None
     exact = sums and (chip.precision == "bitwise" or sums.is_short)
     return Product(result, (first, second), sums if exact else None)
 
 
-def _sums(row: _Row, unit: Unit, left: np.dtype, right: np.dtype, result: np.dtype, short: bool) -> Sums | None:
+def _sums(
+    row: _Row, unit: Unit, left: np.dtype, right: np.dtype, result: np.dtype, algorithm: Algorithm
+) -> Sums | None:
     if row.kept_bits is None or row.kept_float8_bits is None or not (is_float(left) and is_float(right)):
         return None
     width = max(bit_width(left), bit_width(right), 8)
-    halves = result == FLOAT16 and (short or unit != "xla")
+    halves = result == FLOAT16 and (algorithm.short_sums or unit != "xla")
     lowest = int(ml_dtypes.finfo(left).minexp), int(ml_dtypes.finfo(right).minexp)
     sums = Sums(256 // width, row.kept_bits, lowest, FLOAT16 if halves else FLOAT32)
     if width > 8:
         return sums
     if unit == "mma":  # it is run as two products of float16
         return replace(sums, terms=16, lowest_exponents=(-14, -14), interleaved=True)
-    if unit == "xla" and not short and row.kept_float8_bits < row.kept_bits:
+    # XLA's `IsFastAccumEnabled`. cuBLAS has no product of two e5m2, so those are widened first.
+    fast = algorithm.short_sums or (algorithm.levels == Algorithm().levels and not left == right == _E5M2)
+    if unit == "xla" and not fast and row.kept_float8_bits < row.kept_bits:
         return None  # cuBLAS moves its short sums to float32 at intervals that it does not publish
     return replace(sums, kept_bits=row.kept_float8_bits)

@@ -59,6 +59,11 @@ def install(patches: Patches, chip: Chip) -> None:
 
 def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, precision: Any, **params: Any) -> Any:
     result, named = ctx.avals_out[0].dtype, algorithm_of(precision).levels is None
+    if result == np.complex64 and chip.precision != "full":
+        real = params | {"precision": precision, "preferred_element_type": FLOAT32}
+        return mlir.lower_fun(partial(_by_parts, partial(primitive.bind, **real)), multiple_results=False)(
+            ctx, *operands
+        )
     stored = [_stored_type(chip, precision, aval.dtype) for aval in ctx.avals_in]
     accumulator = np.dtype(getattr(precision, "accumulation_type", None) or result)
     product = Product(accumulator)
@@ -81,6 +86,12 @@ def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, pr
         return (total if chip.precision == "full" else total.astype(accumulator)).astype(result)
 
     return mlir.lower_fun(multiply, multiple_results=False)(ctx, *operands)
+
+
+def _by_parts(multiply: Any, left: Any, right: Any) -> Any:
+    """A matrix unit multiplies only real numbers."""
+    (a, b), (c, d) = ((jnp.real(each).astype(FLOAT32), jnp.imag(each).astype(FLOAT32)) for each in (left, right))
+    return lax.complex(multiply(a, c) - multiply(b, d), multiply(a, d) + multiply(b, c))
 
 
 def _stored_type(chip: Chip, precision: Any, dtype: Any) -> np.dtype:
