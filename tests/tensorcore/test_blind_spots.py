@@ -36,11 +36,12 @@ def test_values_that_would_spill_do_not_count_against_vmem():
     simulate(call, x).is_clean(x)
 
 
-def test_garbage_is_data_after_a_call_that_launches_nothing():
+def test_garbage_is_data_after_it_has_passed_through_numpy():
     def add_one(x, out):
         out[...] = x[...] + 1
 
-    outcome = simulate(lambda: pl.pallas_call(add_one, like(8, 128))(-pl.pallas_call(lambda _: None, like(8, 128))()))
+    unwritten = pl.pallas_call(lambda _: None, like(8, 128))
+    outcome = simulate(lambda: pl.pallas_call(add_one, like(8, 128))(np.array(unwritten())))
     outcome.has_fault("output-unwritten")
 
 

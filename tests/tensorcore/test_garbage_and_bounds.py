@@ -381,3 +381,58 @@ def test_an_ignored_error_hides_no_false_parallel_axis():
     simulate(call, normal(32, 128), device="tpu-v4", ignore="false-multiple-of").has_fault(
         "false-parallel-axis", "error"
     )
+
+
+def test_each_source_of_garbage_in_an_element_has_its_finding():
+    def kernel(x, out, scratch):
+        padding = x[...].sum(0, keepdims=True)  # !
+        out[...] = padding + 2 * scratch[...]
+
+    call = pl.pallas_call(kernel, like(8, 128), grid=(1,), in_specs=[ROWS], scratch_shapes=[TILE])
+    outcome = simulate(call, normal(5, 128))
+    outcome.has_fault("garbage-reaches-output", "error")
+    assert sorted("`scratch`" in each.message for each in outcome.findings) == [False, True]
+
+
+def test_ignored_garbage_hides_no_false_parallel_axis():
+    def kernel(x, out, first, never):
+        pl.when(pl.program_id(0) == 0)(lambda: first.set(x[...]))
+        out[...] = first[...] + never[...]  # !
+
+    options = {"scratch_shapes": [TILE] * 2, "compiler_params": pltpu.CompilerParams(dimension_semantics=["parallel"])}
+    call = pl.pallas_call(kernel, like(16, 128), grid=(2,), in_specs=[ROWS], out_specs=ROWS, **options)
+    outcome = simulate(call, normal(16, 128), device="tpu-v5p", ignore=["garbage-reaches-output"])
+    outcome.has_fault("false-parallel-axis", "error")
+
+
+@pytest.mark.parametrize("ignored", ["load-out-of-bounds", "index-out-of-bounds"])
+def test_an_access_out_of_range_hides_no_accumulator_that_was_never_zeroed(ignored):
+    def kernel(row, x, out):
+        if ignored == "index-out-of-bounds":
+            out[pl.ds(row[0], 1)] = x[:1]
+        out[...] += x[pl.ds(row[0], 8)] if ignored == "load-out-of-bounds" else x[...]  # !
+
+    call = pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, pl.BlockSpec()])
+    simulate(call, np.int32([64]), normal(8, 128), ignore=[ignored]).has_fault("garbage-reaches-output", "error")
+
+
+@pytest.mark.parametrize(("combine", "bits"), [(jnp.bitwise_and, 5), (jnp.bitwise_or, 0)])
+def test_an_accumulator_of_bits_needs_a_start_too(combine, bits):
+    def kernel(x, out):
+        out[...] = combine(out[...], x[...])  # !
+
+    call = pl.pallas_call(kernel, like(8, 128, dtype=jnp.int32))
+    simulate(call, np.full((8, 128), bits, np.int32)).has_fault("garbage-reaches-output", "error")
+
+
+@pytest.mark.parametrize("dtype", [jnp.int8, jnp.float32])
+@pytest.mark.parametrize("mask", [jnp.add, jnp.minimum])
+def test_an_extreme_mask_absorbs_garbage_only_if_it_cannot_be_a_nan(mask, dtype):
+    def kernel(x, out):
+        real = jax.lax.broadcasted_iota(jnp.int32, (32, 128), 0) < 20
+        scores = mask(x[...].astype(jnp.float32) / 4, jnp.where(real, 0, -1e38))  # !
+        out[...] = jnp.exp(scores).sum(0, keepdims=True)
+
+    call = pl.pallas_call(kernel, like(1, 128), grid=(1,), in_specs=[pl.BlockSpec((32, 128), lambda i: (0, 0))])
+    outcome = simulate(call, np.zeros((20, 128), dtype))
+    outcome.is_clean_unless(dtype == jnp.float32, "garbage-reaches-output", np.full((1, 128), 20), "error")

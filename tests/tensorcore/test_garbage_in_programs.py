@@ -64,6 +64,12 @@ DROPS = {
     "erf": lambda y, n: lax.erf(y)[n - 1],
     "pad": lambda y, n: jnp.pad(y, ((1, 1), (0, 0)))[n] + 1,
     "convolution": lambda y, n: lax.conv(y.T[None], jnp.ones((2, 128, 3)), (1,), "VALID")[..., n - 3],
+    "pooling": lambda y, n: lax.reduce_window(y, -jnp.inf, lax.max, (2, 1), (1, 1), "VALID")[n - 2],
+    "ragged dot": lambda y, n: lax.ragged_dot(y, jnp.ones((2, 128, 4)), jnp.stack([3, n - 3])).sum(),
+    "complex": lambda y, n: (lax.complex(y, y) * 1j).real[n - 1],
+    "composite": lambda y, n: lax.composite(jnp.sin, "my.sine")(y)[n - 1],
+    "one hot": lambda y, n: jax.vmap(lambda row: jnp.zeros(128).at[row.argmax()].set(1))(y)[n - 1],
+    "histogram": lambda y, n: jnp.zeros(128).at[y.argmax(1)].add(1.0 * (jnp.arange(16) < n)),
     "scan": lambda y, n: scanned(y)[n],
     "while": lambda y, n: lax.fori_loop(0, n, lambda i, total: total + y[i], jnp.zeros(128)),
     "cond": lambda y, n: lax.cond(n == 8, lambda: y[:8].sum(), lambda: y.sum()),
@@ -187,3 +193,74 @@ def test_a_print_is_not_repeated(capsys):
 
     simulate(jax.jit(program), X).is_clean(X)
     assert capsys.readouterr().out == "once\n"
+
+
+def through_a_ref(y):
+    ref = jax.new_ref(jnp.zeros_like(y))
+    ref[...] = y
+    return ref[...]
+
+
+HANDS_ON = {
+    "reshape": lambda y: y.reshape(-1).reshape(16, 128),
+    "arithmetic": lambda y: y * 2,
+    "update": lambda y: y.at[:8].set(1),
+    "device_put": lambda y: jax.device_put(y, jax.devices()[1]),
+    "closure": lambda y: jax.jit(lambda: y[::-1][::-1])(),
+    "new ref": lambda y: jax.new_ref(y)[...],
+    "store to a ref": through_a_ref,
+}
+
+
+@both
+@pytest.mark.parametrize("step", HANDS_ON)
+def test_garbage_keeps_its_marks_between_calls(step, bug):
+    def program():
+        for _ in range(2):  # JAX dispatches a second call in another way
+            HANDS_ON[step](jnp.zeros((16, 128)))
+        y = HANDS_ON[step](lax.empty((16, 128), np.float32))
+        return fold(y if bug else y.at[:].set(0))
+
+    assert verdict(simulate(program)) == ({("garbage-reaches-output", "error")} if bug else set())
+
+
+def test_a_jitted_function_without_a_launch_is_judged_too():
+    def total(y):
+        return y.sum()
+
+    assert ("garbage-reaches-output", "error") in verdict(simulate(lambda: jax.jit(total)(pad(X))))
+
+
+@both
+def test_what_grad_saves_for_the_backward_pass_is_no_result(bug):
+    def loss(scale):
+        rows = jnp.sin(pad(X))
+        return (scale * rows)[:8].sum() if bug else (scale[:8] * jnp.cos(rows)[:8]).sum()
+
+    def sines(scale):
+        return jnp.sin(scale + pad(X))[:8].sum()
+
+    outcome = simulate(jax.grad(jax.jit(loss)), np.ones((16, 128), np.float32))
+    assert verdict(outcome) == ({("garbage-reaches-output", "error")} if bug else set())
+    assert simulate(lambda scale: jax.vjp(jax.jit(sines), scale)[0], PADDED).findings == []
+
+
+def test_a_program_without_a_launch_can_still_be_exported():
+    def program(x):
+        return jax.export.export(jax.jit(lambda x: x + lax.empty(x.shape, x.dtype)))(x).in_avals[0].shape, fold(x)
+
+    simulate(program, PADDED).is_clean(((16, 128), X))
+
+
+@both
+def test_constants_that_a_program_closes_over_do_not_shift_its_arguments(bug):
+    weights = jnp.ones((16, 128))
+
+    def program(total, n):
+        total[...] = jnp.where(jnp.arange(16)[:, None] < n, pad(X) * weights, 0).sum(0)  # !
+
+    def call():
+        jax.jit(program)(total := jax.new_ref(jnp.zeros(128)), 8 + bug)
+        return total[...]
+
+    simulate(call).is_clean_unless(bug, "garbage-reaches-output", X.sum(0), "error", 1e-5)

@@ -18,6 +18,7 @@ from pallasim.machine import garbage_access
 
 _NONE = Value(MARKS, 0)
 _ROLES = {"for": "a loop's bound", "switch": garbage_access.BRANCH, "grid": "a loop's bound"}
+_AMOUNT = "amount"  # of a semaphore or a barrier
 _COSTLY = frozenset(["call", "dot", "reduce", "scan"])  # never computed again for a rule's sake
 
 
@@ -112,7 +113,9 @@ class _Pass(Builder):
     def _control(self, op: Op) -> None:
         flows = [flow for flow in carried(op) if flow[1][0] in self._reachable]
         own = len(op.operands) - (0 if op.name == "switch" else len(op.results))
-        operands = [self._decide(each, _role(op)) for each in op.operands[:own]] + [*map(self._copy, op.operands[own:])]
+        operands = [self._decide(each, _role(op, each)) for each in op.operands[:own]] + [
+            *map(self._copy, op.operands[own:])
+        ]
         regions = []
         for number, region in enumerate(op.regions):
             arguments = [] if op.name == "switch" else [places[1 + number] for _, places in flows]
@@ -128,7 +131,7 @@ class _Pass(Builder):
     def _other(self, op: Op) -> None:
         signature, data = op.signature, op.named(*op.signature.data)
         spared = signature.ignores_garbage or op.name == "mask_ref"
-        operands = [self._copy(x) if spared or x in data else self._decide(x, _role(op)) for x in op.operands]
+        operands = [self._copy(x) if spared or x in data else self._decide(x, _role(op, x)) for x in op.operands]
         marks = [*map(self._marks_of, data)] if not self._reachable.isdisjoint(data) else []
         if op.name in ("store", "store_add"):  # native code makes these, and has them count as clean
             self._append(op, operands)
@@ -179,8 +182,10 @@ class _Pass(Builder):
         return self._marks[value] if value in self._reachable else _NONE
 
 
-def _role(op: Op) -> str:
-    is_address = op.signature.addresses or op.signature.effect == "view"
+def _role(op: Op, operand: Value) -> str:
+    if _AMOUNT in op.signature.addresses and operand in op.named(_AMOUNT):
+        return "an amount to signal or await"
+    is_address = operand in op.named(*op.signature.addresses) or op.signature.effect == "view"
     return _ROLES.get(op.name) or ("an address" if is_address else f"an operand of `{op.name}`")
 
 

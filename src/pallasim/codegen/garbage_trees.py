@@ -27,10 +27,11 @@ class Tree:
     def __init__(self, ops: list[Op], holds_garbage: Callable[[Value], bool], compile: Compile) -> None:
         self.ops = ops
         self._compile = compile
+        self._reachable = {op: [*map(holds_garbage, op.operands)] for op in ops}
         inner = {value for op in ops for value in op.results}
         self.marked = [*{each: None for op in ops for each in op.operands if each not in inner and holds_garbage(each)}]
         # Native code keeps no value in the middle of a chain, so those that a rule asks for are computed again.
-        needed = {each: None for op in ops if rules.needs_values(op.name) for each in op.operands}
+        needed = {each: None for op in ops for each in op.operands if rules.needs_value(op.name, holds_garbage(each))}
         self._recomputed: list[Op] = []
         for op in reversed(ops):
             if not needed.keys().isdisjoint(op.results):
@@ -77,6 +78,7 @@ class Tree:
                     lambda position, op=op: value_of(op.operands[position]),  # type: ignore[misc]
                     operands,
                     results,
+                    self._reachable[op],
                     op.attributes,
                 )
                 found = rule(step)

@@ -8,14 +8,19 @@ which simulation they belong to, and raises for them.
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
 
-from jax._src.interpreters import mlir, pxla
+from jax._src import core, dispatch, pjit
+from jax._src.interpreters import ad, mlir, pxla
 
 from pallasim.chips import Chip
 from pallasim.frontend.devices.patches import Patches
-from pallasim.frontend.program.programs import Judge, Program, equations
+from pallasim.frontend.own_failures import call_jax
+from pallasim.frontend.program.programs import Judge, Program, any_marked, copy_with_marks
+from pallasim.frontend.source_lines import definition_of
+from pallasim.frontend.translator import opened
 
 
 class Launcher(Judge, Protocol):
@@ -29,7 +34,7 @@ class Calls:
     """The calls of one program that are under way. Those from different simulations take turns."""
 
     def __init__(self, chip: Chip, find_launcher: Callable[[Chip], Launcher]) -> None:
-        self._chip = chip
+        self.chip = chip
         self._find_launcher = find_launcher
         self._launcher: Launcher | None = None
         self._count = 0
@@ -48,7 +53,7 @@ class Calls:
     def launch(self, prepared: Any, devices: Mapping[int, Any]) -> None:
         """A call is seen only while a simulation is open, and only if the program was compiled in one."""
         try:
-            launcher = self._launcher or self._find_launcher(self._chip)
+            launcher = self._launcher or self._find_launcher(self.chip)
             if launcher.launch(prepared, devices, self.current or launcher.begin_call()):
                 self._error = KeyboardInterrupt()
         except BaseException as error:
@@ -57,7 +62,7 @@ class Calls:
 
     @contextmanager
     def calling(self) -> Iterator[Launcher]:
-        launcher = self._find_launcher(self._chip)
+        launcher = self._find_launcher(self.chip)
         with launcher.calling():
             with self._changed:
                 self._changed.wait_for(lambda: self._launcher in (None, launcher))
@@ -77,18 +82,47 @@ class Calls:
                     raise error from None
 
 
+class _WithoutLaunches(list[Any]):
+    """What such a program keeps alive. Were its calls an item, JAX would refuse to export or pickle it."""
+
+    calls: Calls
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ([*self],)
+
+
+# While JAX runs the forward half of a jitted function: how many results the user's function has.
+_own_results: ContextVar[int | None] = ContextVar("own_results", default=None)
+
+
 def surround_calls(
     patches: Patches, find_launcher: Callable[[Chip], Launcher], simulated: Callable[[], Chip | None]
 ) -> None:
     """`simulated` gives the chip on which launches run now, if they do."""
     patches.wrap(mlir, "lower_jaxpr_to_module", partial(_lower_program, find_launcher, simulated))
     patches.wrap(pxla.ExecuteReplicated, "__init__", _stay_off_the_fast_path)
-    patches.wrap(pxla.ExecuteReplicated, "__call__", _call)
+    patches.wrap(pxla.ExecuteReplicated, "__call__", partial(_call, simulated))
     patches.wrap(pxla.ExecuteReplicated, "_handle_token_bufs", _await_completion)
+    patches.wrap(pjit, "_get_fastpath_data", lambda get, *given: None if any_marked() else get(*given))
+    rules = ad.primitive_linearizations
+    patches.set_item(rules, pjit.jit_p, partial(_linearize, rules[pjit.jit_p]))
+    patches.wrap(core.ref_p, "impl", copy_with_marks)
+    patches.wrap(dispatch, "_batched_device_put_impl", copy_with_marks)
 
 
 def _calls_in(keepalives: Any) -> Calls | None:
+    """Those of a program that holds a launch."""
     return next((each for each in keepalives or () if isinstance(each, Calls)), None)
+
+
+def _linearize(rule: Any, *arguments: Any, jaxpr: Any, **parameters: Any) -> Any:
+    """Under `grad`, a jitted function also returns what its backward half needs. Those are not its results."""
+    outer = _own_results.get()
+    token = _own_results.set(len(jaxpr.out_avals) if outer is None else outer)
+    try:
+        return call_jax(rule, *arguments, jaxpr=jaxpr, **parameters)
+    finally:
+        _own_results.reset(token)
 
 
 def _lower_program(
@@ -99,25 +133,34 @@ def _lower_program(
     jaxpr: Any,
     **options: Any,
 ) -> Any:
-    """A program with no launch is surrounded too if it makes an empty array, which a later launch may get."""
+    """A program with no launch is remembered too, since it may make or get garbage that a later launch reads."""
     lowered = lower(name, jaxpr, **options)
     calls, chip = _calls_in(lowered.keepalive), simulated()
-    makes_empty_arrays = chip is not None and any(eqn.primitive.name == "empty" for eqn in equations(jaxpr))
-    if chip and makes_empty_arrays and not calls:
-        lowered.keepalive.append(calls := Calls(chip, find_launcher))
+    names = list(options.get("result_names") or [None] * len(jaxpr.out_avals))[: _own_results.get()]
+    if chip and not calls:
+        lowered = lowered._replace(keepalive=_WithoutLaunches(lowered.keepalive))
+        calls = lowered.keepalive.calls = Calls(chip, find_launcher)
+        # One operation of `jax.numpy` is no whole computation: the next may drop what it gives.
+        names = names if definition_of(opened(jaxpr)[0]) else []
     if calls:
-        calls.program.describe(jaxpr, options.get("result_names"), options["donated_args"], makes_empty_arrays)
+        calls.program.describe(jaxpr, names, options)
     return lowered
 
 
 def _stay_off_the_fast_path(initialize: Any, executable: Any, *arguments: Any, **keywords: Any) -> None:
     """JAX's dispatch in C++ cannot be surrounded."""
     initialize(executable, *arguments, **keywords)
-    executable.has_unordered_effects |= bool(_calls_in(executable.keepalive))
+    kept = executable.keepalive
+    makes_garbage = isinstance(kept, _WithoutLaunches) and kept.calls.program.makes_empty_arrays
+    executable.has_unordered_effects |= makes_garbage or bool(_calls_in(kept))
 
 
-def _call(call: Any, executable: Any, *arguments: Any) -> Any:
-    if (calls := _calls_in(executable.keepalive)) is None:
+def _call(simulated: Callable[[], Chip | None], call: Any, executable: Any, *arguments: Any) -> Any:
+    calls = _calls_in(kept := executable.keepalive)
+    if isinstance(kept, _WithoutLaunches) and kept.calls.chip == simulated():
+        program = kept.calls.program
+        calls = kept.calls if program.makes_empty_arrays or program.gets_garbage(executable, arguments) else None
+    if calls is None:
         return call(executable, *arguments)
     with calls.calling() as launcher:
         return calls.program.call(launcher, calls.current, executable, arguments, partial(call, executable))

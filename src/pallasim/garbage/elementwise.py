@@ -1,5 +1,7 @@
 """The rules of elementwise operations."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +22,8 @@ from pallasim.garbage.marks import (
     with_flags,
 )
 from pallasim.garbage.step import Rule, Step
+
+_ABSORBS = 2.0**96  # a float32 this large is not changed by adding a product of two 32-bit integers
 
 
 def arithmetic(step: Step) -> np.ndarray:
@@ -51,11 +55,35 @@ def _multiply(step: Step) -> np.ndarray:
     sides = []
     for own, other in ((0, 1), (1, 0)):
         codes = step.codes[own]
-        if codes is not CLEAN and np.any(zeros := step.value(other) == 0):
-            zeros = zeros & (step.codes[other] == 0)
+        meets_clean = (codes != 0) & (step.codes[other] == 0)
+        if meets_clean.any() and np.any(zeros := meets_clean & (step.value(other) == 0)):
             codes = np.where(zeros, times_zero(codes, step.value(own)) if is_float(step.dtype) else CLEAN, codes)
         sides.append(codes)
     return _carries_upwards(step, step.computed(*sides))
+
+
+def _unless_absorbed(name: str, rule: Rule, step: Step) -> np.ndarray:
+    """A mask of extreme values leaves nothing of garbage that cannot be a NaN or an infinity."""
+    own = step.reachable.index(True)
+    codes = step.codes[own]
+    if all(step.reachable) or step.dtype == BOOL or not ((codes != 0) & (codes & UNBOUNDED == 0)).any():
+        return rule(step)
+    mask = step.value(1 - own)
+    if is_float(step.dtype):
+        size = np.abs(mask) if name in ("add", "sub") else mask if name == "max" else -mask
+        absorbs = size.astype(np.float64) >= _ABSORBS
+    else:
+        absorbs = name in ("min", "max") and mask == getattr(ml_dtypes.iinfo(step.dtype), name)
+    if not np.any(absorbs):
+        return rule(step)
+    left = np.where(absorbs & (codes & UNBOUNDED == 0), CLEAN, codes)
+    return rule(replace(step, codes=[left if each else CLEAN for each in step.reachable]))
+
+
+def _divide(step: Step) -> np.ndarray:
+    """Dividing by a clean number of at least one gives no new NaN or infinity."""
+    shrinks = step.codes[1] is CLEAN and is_float(step.dtype) and np.all(np.abs(step.value(1)) >= 1)
+    return _keeps_finite(step) if shrinks else arithmetic(step)
 
 
 def _bits_of(step: Step, position: int) -> np.ndarray:
@@ -75,17 +103,22 @@ def _masked(step: Step, dominant: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _and(step: Step) -> np.ndarray:
-    """It unpacks, which only passes garbage on."""
-    return merged(*_masked(step, 0)) if bit_width(step.dtype) <= 32 else _keeps_finite(step)
+    """Unpacking only passes garbage on. There the mask keeps whole groups of four bits."""
+    if bit_width(step.dtype) > 32:
+        return _keeps_finite(step)
+    codes = merged(*_masked(step, 0))
+    unpacks = step.dtype == BOOL or np.all((codes & np.uint64(0x11111111)) * np.uint64(15) == codes & BITS)
+    return codes if unpacks else step.computed(codes)
 
 
 def _or(step: Step) -> np.ndarray:
-    """Packing only passes garbage on. There it meets zeros alone."""
+    """Packing only passes garbage on. There it fills a part of a word, and meets zeros alone."""
     if bit_width(step.dtype) > 32:
         return _keeps_finite(step)
     codes = merged(*_masked(step, 1))
     packs = np.all(codes & BITS == (step.codes[0] | step.codes[1]) & BITS)
-    return codes if packs else step.computed(codes)
+    fills_all = any(np.any(each & BITS == all_bits(step.dtype)) for each in step.codes)
+    return codes if packs and not fills_all else step.computed(codes)
 
 
 def _bit_by_bit(step: Step) -> np.ndarray:
@@ -138,11 +171,19 @@ def _largest(dtype: np.dtype) -> float:
     return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else 2.0 ** bit_width(dtype)
 
 
+ABSORBING: dict[str, Rule] = {
+    "add": _carries_upwards,
+    "sub": _carries_upwards,
+    "max": _keeps_finite,
+    "min": _keeps_finite,
+}
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(["add", "sub", "neg"], _carries_upwards),
-    **dict.fromkeys(["abs", "ceil", "floor", "max", "min", "round_away", "round_even", "sign"], _keeps_finite),
+    **{name: partial(_unless_absorbed, name, rule) for name, rule in ABSORBING.items()},
+    "neg": _carries_upwards,
+    **dict.fromkeys(["abs", "ceil", "floor", "round_away", "round_even", "sign"], _keeps_finite),
     **dict.fromkeys(["xor", "not"], _bit_by_bit),
     "mul": _multiply,
+    "div": _divide,
     "and": _and,
     "or": _or,
     "shift_left": lambda step: _shift(step, "left"),
@@ -154,4 +195,4 @@ RULES: dict[str, Rule] = {
     "reinterpret": lambda step: retyped(step.codes[0], step.dtype),
 }
 # The other rules never ask for a value.
-NEED_VALUES = frozenset(["mul", "and", "or", "select", *(name for name in RULES if name.startswith("shift"))])
+NEED_VALUES = frozenset(["mul", "div", "and", "or", "select", *(name for name in RULES if name.startswith("shift"))])

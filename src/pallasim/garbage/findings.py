@@ -15,18 +15,18 @@ _UNCERTAIN = "on its way it met an operation that pallasim cannot follow exactly
 
 def deciding(trails: Trails, marks: Marks, site: Location, role: str) -> Iterator[Finding]:
     """`role` is what the garbage decides at `site`, such as "an address"."""
-    for trail, elements in trails.among(marks.codes):
+    for trail, _, certain in trails.among(marks.codes):
         here = site.labelled(f"{role} depends on it")
         if trail.cause.reason == "out-of-range":
             finding = out_of_range(trail, f"decides {role}", here)
         else:
             finding = _uninitialized(trail, "garbage-decides-control", f"garbage decides {role}", here)
-        yield only_if_certain(finding, marks.codes[elements])
+        yield only_if_certain(finding, certain)
 
 
 def returned(trails: Trails, marks: Marks, shape: tuple[int, ...], function: str, result: str) -> Iterator[Finding]:
     """For one result of the outermost jitted function."""
-    for trail, elements in trails.among(marks.codes):
+    for trail, elements, certain in trails.among(marks.codes):
         part = f"{result}[{_ranges(elements, shape)}]" if shape else result
         through = f", by way of `{trail.output.label}`" if trail.output else ""
         if trail.computed or _breaks_promise(trail):
@@ -34,9 +34,9 @@ def returned(trails: Trails, marks: Marks, shape: tuple[int, ...], function: str
             finding = _uninitialized(trail, "garbage-reaches-output", message)
             cut = "; if they are only padding, slice them off inside the jitted function"
             finding = replace(
-                finding, help=finding.help + cut * (finding.kind == "uninitialized" and not elements.flat[0])
+                finding, help=finding.help + cut * (finding.kind == "uninitialized" and not elements.all())
             )
-            yield only_if_certain(finding, marks.codes[elements])
+            yield only_if_certain(finding, certain)
             continue
         lost = trail.cause.reason == "lost-input"
         message = f"{function} returns garbage in `{part}`{through}"
@@ -101,8 +101,8 @@ def is_certain(codes: np.ndarray) -> bool:
     return bool((codes & CERTAIN).any())
 
 
-def only_if_certain(finding: Finding, codes: np.ndarray) -> Finding:
-    if is_certain(codes):
+def only_if_certain(finding: Finding, certain: bool) -> Finding:
+    if certain:
         return finding
     return replace(finding, severity="warning", notes=(*finding.notes, _UNCERTAIN))
 

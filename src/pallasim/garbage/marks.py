@@ -1,8 +1,8 @@
 """One 64-bit code for each element of an array, which is zero where the element is clean.
 
 The low half has a bit for each bit of the element that is garbage; an element of 64 bits is garbage as a whole or not
-at all. Above it stand two flags and the number of a trail. An array of codes need only broadcast to its value's shape,
-so whole rows of garbage cost one column.
+at all. Above it stand its flags and the number of a trail, or of a set of them. An array of codes need only broadcast
+to its value's shape, so whole rows of garbage cost one column.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,15 +14,15 @@ import ml_dtypes
 import numpy as np
 
 from pallasim.dtypes import BOOL, bit_width, is_float
+from pallasim.garbage import unions
 
 CODE = np.dtype(np.uint64)
 BITS = np.uint64((1 << 32) - 1)
-CERTAIN = np.uint64(1 << 32)  # without it, the element may not depend on garbage after all
+CERTAIN = np.uint64(unions.CERTAIN << 32)  # without it, the element may not depend on garbage after all
 UNBOUNDED = np.uint64(1 << 33)  # it may be a NaN or an infinity, which a zero does not cancel
-TRAIL_SHIFT = np.uint64(34)
-COMPUTED = np.uint64(1 << 63)  # it went through arithmetic. Being the top bit, this wins where trails meet
+COMPUTED = np.uint64(unions.COMPUTED << 32)  # it went through arithmetic
+KEY = ~(BITS | UNBOUNDED)  # the fields that name its trails
 CLEAN = np.zeros((), CODE)
-_UNITED = BITS | CERTAIN | UNBOUNDED  # the fields that add up where trails meet
 
 
 @dataclass(eq=False, slots=True)
@@ -105,18 +105,51 @@ def retyped(codes: Any, dtype: np.dtype) -> np.ndarray:
     return with_flags(codes, UNBOUNDED) if _has_nan(dtype) else np.asarray(codes & ~UNBOUNDED)
 
 
+def keys_in(codes: np.ndarray) -> list[int]:
+    """There is seldom more than one, and sorting costs far more than finding that out."""
+    keys = np.asarray(codes)[codes != 0] & KEY
+    return ((keys[:1] if (keys == keys[:1]).all() else np.unique(keys)) >> np.uint64(32)).tolist()
+
+
+def has_key(codes: np.ndarray, key: int) -> np.ndarray:
+    return codes & KEY == np.uint64(key << 32)
+
+
+def with_key(codes: Any, key: int) -> np.ndarray:
+    return codes & ~KEY | np.uint64(key << 32) if key else CLEAN
+
+
 def merged(*codes: Any) -> np.ndarray:
-    """For an element that depends on several. It keeps the trail of one."""
-    return np.asarray(reduce(lambda a, b: np.maximum(a, b) | (a | b) & _UNITED, codes, CLEAN))
+    """For an element that depends on several. It keeps the trails of all."""
+    return np.asarray(reduce(_united, [each for each in codes if each is not CLEAN] or [CLEAN]))
+
+
+def _united(first: Any, second: Any) -> np.ndarray:
+    both = np.asarray(first | second)
+    differ = ((first ^ second) & KEY != 0) & (first != 0) & (second != 0)
+    if differ.any():
+        pairs = (first & KEY | (second & KEY) >> np.uint64(32))[differ]
+        distinct, which = (pairs[:1], 0) if (pairs == pairs[0]).all() else np.unique(pairs, return_inverse=True)
+        keys = [unions.key_of(unions.members(each >> 32) | unions.members(each % 2**32)) for each in distinct.tolist()]
+        both[differ] = both[differ] & ~KEY | (np.array(keys, CODE) << np.uint64(32))[which]
+    return both
+
+
+def merged_by(combine: Callable[[np.ndarray], np.ndarray], codes: np.ndarray) -> np.ndarray:
+    """`combine` need only be right for codes that all have the same trails, as a bitwise or is."""
+    keys = keys_in(codes)
+    if len(keys) < 2:
+        return combine(codes)
+    return reduce(_united, (combine(np.where(has_key(codes, key), codes, CLEAN)) for key in keys))
 
 
 def merged_along(codes: np.ndarray, axes: Any) -> np.ndarray:
     """The axes stay, with a size of one."""
-    return codes.max(axes, keepdims=True, initial=0) | np.bitwise_or.reduce(codes, axes, keepdims=True) & _UNITED
+    return merged_by(lambda each: np.bitwise_or.reduce(each, axes, keepdims=True), codes)
 
 
 def merged_so_far(codes: np.ndarray, axis: int) -> np.ndarray:
-    return np.maximum.accumulate(codes, axis) | np.bitwise_or.accumulate(codes, axis) & _UNITED
+    return merged_by(lambda each: np.bitwise_or.accumulate(each, axis), codes)
 
 
 def joined(parts: np.ndarray, width: int) -> np.ndarray:

@@ -31,7 +31,10 @@ def rule_for(name: str, is_elementwise: bool, attributes: Any) -> Rule:
     return attributes.get("garbage_rule") or _RULES.get(name, unknown)
 
 
-def needs_values(name: str) -> bool:
+def needs_value(name: str, reachable: bool) -> bool:
+    """Whether a rule may ask for the value of an operand, which garbage can or cannot reach."""
+    if name in elementwise.ABSORBING:
+        return not reachable
     return name in elementwise.NEED_VALUES or name in ("call", "dot", "reduce", "roll")
 
 
@@ -45,13 +48,16 @@ def _for_each_result(step: Step, codes: np.ndarray) -> list[np.ndarray]:
     return [retyped(whole(codes, each.dtype), each.dtype) for each in step.results]
 
 
-def along(axis: int, keeps_axis: bool = True) -> Rule:
-    """For what compares the elements along one axis, as a sort does. Only the first operand is compared."""
+def along(axis: int, keeps_axis: bool = True, keys: int | None = None) -> Rule:
+    """For what compares the elements along one axis. With `keys`, it is a sort by that many of its operands."""
 
     def rule(step: Step) -> list[np.ndarray]:
-        keys, *others = (merged_along(step.ranked(each), axis) for each in range(len(step.codes)))
-        codes = step.computed(keys, *(each & ~CERTAIN for each in others))
-        return _for_each_result(step, codes if keeps_axis else codes.squeeze(axis))
+        lines = [merged_along(step.ranked(each), axis) for each in range(len(step.codes))]
+        codes = step.computed(*lines[:keys])
+        results = _for_each_result(step, codes if keeps_axis else codes.squeeze(axis))
+        for position in range(keys or len(lines), len(lines)):
+            results[position] = merged(results[position], lines[position] & ~CERTAIN)
+        return results
 
     return rule
 

@@ -19,6 +19,7 @@ class Step:
     value: Callable[[int], Any]  # of an operand, by its position. It may have to be computed again
     operands: Sequence[Any]  # their types, each with a shape and a dtype
     results: Sequence[Any]
+    reachable: Sequence[bool]  # whether each operand could ever hold garbage
     attributes: Mapping[str, Any]
 
     @property

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
 
 from pallasim.findings import Location
-from pallasim.garbage.marks import CERTAIN, CLEAN, COMPUTED, TRAIL_SHIFT, all_bits, retyped
-
-_BELOW_TRAIL = (np.uint64(1) << TRAIL_SHIFT) - np.uint64(1)
+from pallasim.garbage import unions
+from pallasim.garbage.marks import CLEAN, COMPUTED, all_bits, has_key, keys_in, retyped, with_key
 
 Reason = Literal[
     "unwritten",
@@ -51,49 +51,57 @@ class Trails:
         self._trails: list[Trail] = []
         self._numbers: dict[Hashable, int] = {}
 
-    def start(self, key: Hashable, dtype: np.dtype, describe: Callable[[], Trail]) -> np.ndarray:
-        """The code of fresh garbage. All that has the same key shares the description of the first."""
-        return retyped(self._number(key, describe) | CERTAIN | all_bits(dtype), dtype)
+    def start(self, name: Hashable, dtype: np.dtype, describe: Callable[[], Trail]) -> np.ndarray:
+        """The code of fresh garbage. All that has the same name shares the description of the first."""
+        return retyped(with_key(all_bits(dtype), self._key(name, describe) | unions.CERTAIN), dtype)
 
     def read_at(self, codes: np.ndarray, site: Location) -> np.ndarray:
-        return self._continued(codes, "read", site, COMPUTED)
+        return self._changed(codes, lambda trail: trail if trail.computed else replace(trail, read=site), COMPUTED)
 
     def computed_at(self, codes: np.ndarray, site: Location) -> np.ndarray:
-        return self._continued(codes, "computed", site, COMPUTED)
+        return self._changed(codes, lambda trail: trail if trail.computed else replace(trail, computed=site), COMPUTED)
 
     def left_launch(self, codes: np.ndarray, site: Location) -> np.ndarray:
-        return self._continued(codes, "output", site, ~CLEAN)
+        return self._changed(codes, lambda trail: replace(trail, output=site))
 
-    def among(self, codes: np.ndarray) -> Iterator[tuple[Trail, np.ndarray]]:
-        """Each trail, with the elements that it leads to."""
-        numbers = codes >> TRAIL_SHIFT
-        for number in _distinct(numbers, codes != 0):
-            yield self._trail(number), numbers == number
+    def only(self, codes: np.ndarray, wanted: Callable[[Trail], bool]) -> np.ndarray:
+        """As if there were no other garbage."""
+        return self._changed(codes, lambda trail: trail if wanted(trail) else None)
 
-    def _continued(self, codes: np.ndarray, field: str, site: Location, below: Any) -> np.ndarray:
-        """Sets a field in the trails of the codes that are less than `below`."""
-        numbers = codes >> TRAIL_SHIFT
-        for number in _distinct(numbers, (codes != 0) & (codes < below)):
-            trail = self._trail(number)
-            if getattr(trail, field) != site:
-                changes: Any = {field: site}
-                longer = replace(trail, **changes)
-                codes = np.where(numbers == number, codes & _BELOW_TRAIL | self._number(longer, longer), codes)
-        return codes
+    def among(self, codes: np.ndarray) -> Iterator[tuple[Trail, np.ndarray, bool]]:
+        """Each trail, the elements that it leads to, and whether any of them is certain to depend on it.
 
-    def _number(self, key: Hashable, trail: Trail | Callable[[], Trail]) -> np.uint64:
-        """In its place in a code."""
-        if key not in self._numbers:
+        Of the trails from one origin to one element, the most serious stands for all.
+        """
+        found: dict[int, list[tuple[int, int]]] = {}
+        for key in keys_in(codes):
+            ranked = sorted(unions.members(key), key=lambda each: (each & (unions.COMPUTED | unions.CERTAIN), -each))
+            by_origin = {(trail.origin, trail.cause): each for each in ranked for trail in [self._trail(each)]}
+            for member in by_origin.values():
+                found.setdefault(unions.number_in(member), []).append((key, member))
+        for _, uses in sorted(found.items()):
+            elements = reduce(np.logical_or, (has_key(codes, key) for key, _ in uses))
+            yield self._trail(uses[0][1]), elements, any(member & unions.CERTAIN for _, member in uses)
+
+    def _changed(self, codes: np.ndarray, change: Callable[[Trail], Trail | None], unless: Any = CLEAN) -> np.ndarray:
+        """Codes with the flag `unless` are known to stay as they are."""
+        changed = codes
+        for key in keys_in(np.asarray(codes)[codes & unless == 0]):
+            members = []
+            for member in unions.members(key):
+                if (trail := change(self._trail(member))) is self._trail(member):
+                    members.append(member)
+                elif trail:
+                    members.append(self._key(trail, trail) | member & unions.CERTAIN)
+            if (new := unions.key_of(members)) != key:
+                changed = np.where(has_key(codes, key), with_key(codes, new), changed)
+        return changed
+
+    def _key(self, name: Hashable, trail: Trail | Callable[[], Trail]) -> int:
+        if (number := self._numbers.get(name)) is None:
             self._trails.append(trail if isinstance(trail, Trail) else trail())
-            self._numbers[key] = len(self._trails)
-        number = self._numbers[key]
-        return np.uint64(number) << TRAIL_SHIFT | (COMPUTED if self._trails[number - 1].computed else np.uint64(0))
+            number = self._numbers[name] = len(self._trails)
+        return number << unions.NUMBER_SHIFT | (unions.COMPUTED if self._trails[number - 1].computed else 0)
 
-    def _trail(self, number: Any) -> Trail:
-        return self._trails[int(number & ~(COMPUTED >> TRAIL_SHIFT)) - 1]
-
-
-def _distinct(numbers: np.ndarray, chosen: np.ndarray) -> Any:
-    """There is seldom more than one, and sorting costs far more than finding that out."""
-    numbers = np.asarray(numbers)[chosen]
-    return numbers[:1] if not numbers.size or (numbers == numbers[0]).all() else np.unique(numbers)
+    def _trail(self, key: int) -> Trail:
+        return self._trails[unions.number_in(key) - 1]

@@ -139,12 +139,13 @@ def _as_value(array: np.ndarray) -> Any:
 
 
 def _result(
-    device: _Device, site: Location, position: int, name: str, shape: tuple[int, ...], garbage: Any = (0,)
+    device: _Device, site: Location, position: int, name: str | None, shape: tuple[int, ...], garbage: Any = (0,)
 ) -> None:
     [marks], machine = garbage, device.machine
     if marks:
         device.run.results[position] = marks
-        # A program that only makes an empty array does so on purpose.
+    if marks and name:
+        # What a program without a launch only hands on has been reported, or is empty on purpose.
         for finding in findings.returned(machine.garbage.trails, marks, shape, device.run.kernel.name, name):
             if device.run.call.outputs or finding.severity == "error":
                 machine.report(finding)

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from pallasim.findings import Finding
 from pallasim.garbage import findings
-from pallasim.garbage.marks import CLEAN, Marks, MaybeMarks, marks_of
-from pallasim.garbage.trails import Trails
+from pallasim.garbage.marks import Marks, MaybeMarks, marks_of
+from pallasim.garbage.trails import Trail, Trails
 from pallasim.ir import Kernel
 from pallasim.machine.machine import Machine
 
@@ -23,15 +21,17 @@ def settle(kernel: Kernel, machine: Machine, devices: Sequence[int]) -> tuple[li
 
     def leaving(name: str, marks: Marks) -> MaybeMarks:
         codes = garbage.trails.left_launch(marks.codes, kernel.site.labelled(name))
-        for trail, elements in list(garbage.trails.among(codes)) if garbage.out_of_range or garbage.faulted else ():
-            if trail.cause.reason == "unwritten" and trail.buffer in garbage.faulted:
-                codes = np.where(elements, CLEAN, codes)
-            elif trail.cause.reason == "out-of-range":
+        if not (garbage.out_of_range or garbage.raced or garbage.missed):
+            return marks_of(codes)
+        for trail, _, certain in garbage.trails.among(codes):
+            if trail.cause.reason == "out-of-range":
                 unused.pop(trail.origin.labelled(""), None)
                 finding = findings.out_of_range(trail, f"decides the values of `{name}`")
-                found.append(findings.only_if_certain(finding, codes[elements]))
-                codes = np.where(elements, CLEAN, codes)
-        return marks_of(codes)
+                found.append(findings.only_if_certain(finding, certain))
+        return marks_of(garbage.trails.only(codes, is_unreported))
+
+    def is_unreported(trail: Trail) -> bool:
+        return trail.cause.reason != "out-of-range" and not garbage.follows_from_a_fault(trail)
 
     marks = {
         number: [each and leaving(output.name, each) for output, each in zip(kernel.outputs, outputs, strict=True)]

@@ -13,8 +13,8 @@ import numpy as np
 from pallasim.dtypes import differences
 from pallasim.findings import Finding
 from pallasim.garbage.findings import FALSE_PARALLEL, false_parallel_axis, on_separate_cores
-from pallasim.garbage.marks import CLEAN, MaybeMarks, codes_of, marks_of, merged
-from pallasim.garbage.trails import Trails
+from pallasim.garbage.marks import MaybeMarks, codes_of, marks_of, merged
+from pallasim.garbage.trails import Trail, Trails
 from pallasim.launch.runs import Outcome, Runner, outputs_of
 from pallasim.machine.machine import Settings
 
@@ -44,18 +44,28 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
         together.findings.append(_broken_promise(runner, evidence))
     elif both_finished:  # the values are right, and the promise is broken if the program keeps those elements
         inherits = iter(inherited)
-        together.marks = {n: [_either(each, next(inherits)) for each in marks] for n, marks in together.marks.items()}
+        together.marks = {
+            n: [_with_inherited(settings.trails, each, next(inherits)) for each in marks]
+            for n, marks in together.marks.items()
+        }
     return together
 
 
 def _from_other_indices(trails: Trails, marks: MaybeMarks) -> MaybeMarks:
-    codes = codes_of(marks)
-    parts = (np.where(at, codes, CLEAN) for trail, at in trails.among(codes) if trail.cause.reason == "other-index")
-    return marks_of(merged(*parts))
+    return marks and marks_of(trails.only(marks.codes, lambda trail: trail.cause.reason == "other-index"))
 
 
-def _either(first: MaybeMarks, second: MaybeMarks) -> MaybeMarks:
-    return marks_of(np.where(codes_of(first) != 0, codes_of(first), codes_of(second)))
+def _with_inherited(trails: Trails, own: MaybeMarks, inherited: MaybeMarks) -> MaybeMarks:
+    """Garbage that an element also gets from the same read on a single core is no fault of the axis."""
+    codes = codes_of(inherited)
+    for known, elements, _ in trails.among(codes_of(own)) if inherited else ():
+        others = trails.only(codes, lambda trail, known=known: not _same_read(trail, known))  # type: ignore[misc]
+        codes = np.where(elements, others, codes)
+    return marks_of(merged(codes_of(own), codes))
+
+
+def _same_read(first: Trail, second: Trail) -> bool:
+    return (first.origin.labelled(""), first.buffer) == (second.origin.labelled(""), second.buffer)
 
 
 def _differ(first: list[np.ndarray], second: list[np.ndarray], *outcomes: Outcome) -> bool:

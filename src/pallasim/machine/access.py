@@ -47,7 +47,7 @@ def check(access: Access, value: Any = None) -> None:
         for earlier in conflicts:
             if value is None or not _agrees_with_earlier_index(earlier, access, value):
                 thread.machine.report(race(earlier, access))
-                thread.machine.garbage.faulted.add(buffer.name)
+                thread.machine.garbage.raced.add(buffer.name)
     if buffer.shared or access.engine:
         if shadow is None:
             shadow = buffer.shadow = Shadow()
@@ -113,7 +113,7 @@ def put(
     buffer = view.buffer
     if view.outside is not None and _strays(thread, site, view, WRITE, engine):
         thread.machine.report(bounds.out_of_bounds(site, view, WRITE, engine), thread)
-        thread.machine.garbage.faulted.add(buffer.name)
+        thread.machine.garbage.missed.add(buffer.name)
     partly = buffer.missing and view.splits_elements
     if partly:
         buffer.poison_unwritten(view)

@@ -14,11 +14,16 @@ class Garbage:
         self.trails = trails
         self.out_of_range: dict[Location, Trail] = {}  # the reads that left their buffer, by their site
         self.deciding: set[Location] = set()  # the origins of the garbage that decided a branch or an address
-        # The names of the buffers with a race or a stray write. What is unwritten in them follows from that fault.
-        self.faulted: set[str] = set()
+        self.raced: set[str] = set()  # the names of buffers
+        self.missed: set[str] = set()  # the names of buffers that a write out of range was meant for
         self.outputs: list[list[MaybeMarks]] = []  # of each device, once the run has ended
         self.on_origin: list[Callable[[Location], None]] = []  # told of the first garbage at each site
         self._origins: set[Location] = set()
+
+    def follows_from_a_fault(self, trail: Trail) -> bool:
+        """Whether the elements may be unwritten only because of a fault that has its own finding."""
+        missed = trail.buffer in self.missed and not trail.computed
+        return trail.cause.reason == "unwritten" and (missed or trail.buffer in self.raced)
 
     def start(
         self, site: Location, buffer: str | None, dtype: np.dtype, cause: Cause, words: Callable[[], tuple[str, str]]

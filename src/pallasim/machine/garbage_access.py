@@ -31,15 +31,19 @@ def start(thread: Thread, site: Location, dtype: np.dtype, cause: Cause, label: 
     return thread.machine.garbage.start(site, None, dtype, cause, lambda: (label, thread.machine.where(thread)))
 
 
-def _start_in(thread: Thread, site: Location, view: View, dtype: np.dtype, cause: Cause) -> np.ndarray:
+def _start_in(
+    thread: Thread, site: Location, view: View, dtype: np.dtype, cause: Cause, verb: str = "reads"
+) -> np.ndarray:
     def words() -> tuple[str, str]:
-        return f"reads {view}", thread.machine.where(thread)
+        return f"{verb} {view}", thread.machine.where(thread)
 
     return thread.machine.garbage.start(site, view.buffer.name, dtype, cause, words)
 
 
-def _unwritten(thread: Thread, site: Location, view: View) -> np.ndarray:
-    return _start_in(thread, site, view, view.buffer.array.dtype, view.buffer.why_unwritten())
+def _unwritten(thread: Thread, site: Location, view: View, engine: str | None = None) -> np.ndarray:
+    cause = view.buffer.why_unwritten()
+    writes_back = engine == bounds.PIPELINE and view.buffer.on_chip
+    return _start_in(thread, site, view, view.buffer.array.dtype, cause, "writes back" if writes_back else "reads")
 
 
 def marks_in(thread: Thread, site: Location, view: View, engine: str | None = None) -> MaybeMarks:
@@ -47,7 +51,7 @@ def marks_in(thread: Thread, site: Location, view: View, engine: str | None = No
     buffer, outside = view.buffer, view.outside
     if not buffer.missing and outside is None:
         return 0
-    codes = stored_marks.read(view, partial(_unwritten, thread, site, view)) if buffer.missing else CLEAN
+    codes = stored_marks.read(view, partial(_unwritten, thread, site, view, engine)) if buffer.missing else CLEAN
     if outside is not None:
         if bounds.only_padding(view, is_copy=engine is not None):
             cause = causes.past_the_end(buffer.name, *bounds.overhanging_spans(view))
@@ -111,7 +115,7 @@ def decide(role: str, thread: Thread, site: Location, marks: Marks, value: Any) 
     A zero stands in for it, where it would otherwise stray out of range or keep a loop going.
     """
     garbage = thread.machine.garbage
-    garbage.deciding.update(trail.origin.labelled("") for trail, _ in garbage.trails.among(marks.codes))
+    garbage.deciding.update(trail.origin.labelled("") for trail, *_ in garbage.trails.among(marks.codes))
     for finding in findings.deciding(garbage.trails, marks, site, role):
         thread.machine.report(finding)
     if role == BRANCH or not findings.is_certain(marks.codes):

@@ -10,7 +10,19 @@ from typing import Any
 import numpy as np
 
 from pallasim.dtypes import bit_width
-from pallasim.garbage.marks import BITS, CLEAN, CODE, MaybeMarks, by_rows, joined, merged, part_of, retyped, with_bits
+from pallasim.garbage.marks import (
+    BITS,
+    CLEAN,
+    CODE,
+    MaybeMarks,
+    by_rows,
+    joined,
+    merged,
+    merged_by,
+    part_of,
+    retyped,
+    with_bits,
+)
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.views import MappedView, PackedView, StridedView, View
 
@@ -105,10 +117,15 @@ def add(view: View, codes: np.ndarray, unwritten: Unwritten) -> None:
     if isinstance(view, MappedView) and view.dtype == view.buffer.array.dtype and view.offsets.size:
         terms = view.touched(codes[..., None]).ravel()
         distinct, which = np.unique(view.offsets, return_inverse=True)
-        largest, united = np.zeros((2, distinct.size), CODE)
-        np.maximum.at(largest, which, terms)
-        np.bitwise_or.at(united, which, terms & BITS)
-        _set(view.buffer, np.ravel, distinct, merged(_at(view.buffer, distinct, unwritten), largest | united))
+
+        def scattered(part: np.ndarray) -> np.ndarray:
+            united = np.zeros(distinct.size, CODE)
+            np.bitwise_or.at(united, which, part)
+            return united
+
+        _set(
+            view.buffer, np.ravel, distinct, merged(_at(view.buffer, distinct, unwritten), merged_by(scattered, terms))
+        )
     else:
         write(view, merged(read(view, unwritten) if view.buffer.missing else CLEAN, codes), unwritten)
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 from jax._src import core
+from jax._src.lib import _jax
 from jax.extend.core import ClosedJaxpr
 
 from pallasim.chips import Chip
@@ -33,7 +34,7 @@ class Judge(Protocol):
 _returned: dict[int, tuple[weakref.ref[Any], Any]] = {}
 
 
-def equations(jaxpr: Any) -> Iterator[Any]:
+def _equations(jaxpr: Any) -> Iterator[Any]:
     """All of them, but not those of kernels. A jaxpr that is called from many places counts once."""
     waiting = [opened(jaxpr)[0]]
     seen: set[int] = set()
@@ -58,14 +59,16 @@ class Program:
         self._jaxpr: Any = None
         self._result_names: Sequence[str | None] = ()
         self._donated: Sequence[bool] = ()
-        self._makes_empty_arrays = False
+        self._hoisted = 0  # how many constants JAX passes ahead of the arguments
+        self.makes_empty_arrays = False
 
-    def describe(
-        self, jaxpr: Any, result_names: Sequence[str | None] | None, donated: Sequence[bool], makes_empty_arrays: bool
-    ) -> None:
+    def describe(self, jaxpr: Any, result_names: Sequence[str | None], options: dict[str, Any]) -> None:
+        """`result_names` has one for each result that is to be judged. `options` are those of JAX's lowering."""
         # JAX keeps an executable for as long as its jaxpr lives, so this must not be the same object.
-        self._jaxpr, self._result_names = ClosedJaxpr(opened(jaxpr)[0].replace(), jaxpr.consts), result_names or ()
-        self._donated, self._makes_empty_arrays = donated, makes_empty_arrays
+        self._jaxpr, self._result_names = ClosedJaxpr(opened(jaxpr)[0].replace(), jaxpr.consts), result_names
+        self._hoisted = options["num_const_args"]
+        self._donated = [False] * len(jaxpr.consts) + [*options["donated_args"][self._hoisted :]]
+        self.makes_empty_arrays = any(eqn.primitive.name == "empty" for eqn in _equations(jaxpr))
 
     @cached_property
     def _translation(self) -> Translation:
@@ -73,14 +76,20 @@ class Program:
 
         return translate_program(self._jaxpr, self.chip, self.launches, self._result_names), {}
 
+    def gets_garbage(self, executable: Any, arguments: Sequence[Any]) -> bool:
+        return any_marked() and any(id(_buffer_of(each)) in _returned for each in self._inputs(executable, arguments))
+
+    def _inputs(self, executable: Any, arguments: Sequence[Any]) -> list[Any]:
+        kept = [each for position, each in enumerate(arguments) if position in executable.kept_var_idx]
+        return [*self._jaxpr.consts, *kept[self._hoisted :], *(executable.mut.in_mut if executable.mut else ())]
+
     def call(
         self, judge: Judge, record: Any, executable: Any, arguments: Sequence[Any], run: Callable[..., Any]
     ) -> Any:
         """Runs the executable, whose arguments and results include those of its refs."""
-        kept = [each for position, each in enumerate(arguments) if position in executable.kept_var_idx]
-        kept += executable.mut.in_mut if executable.mut else ()
+        kept, shift = self._inputs(executable, arguments), len(self._jaxpr.consts) - self._hoisted
         marks = [_marks_of(each, judge) for each in kept]
-        record.meets_garbage |= self._makes_empty_arrays or any(marks)
+        record.meets_garbage |= self.makes_empty_arrays or any(marks)
         # What the call may overwrite has to be copied before anyone knows whether it will be needed.
         saved = [
             np.array(_as_numpy(each)).view if lost or isinstance(each, jax.Ref) else partial(_as_numpy, each)
@@ -89,20 +98,47 @@ class Program:
         results = run(*arguments)
         returned = judge.end_call(record, lambda: self._translation, saved, marks)
         refs = executable.mut.out_mut if executable.mut else [None] * len(results)
-        for result, position in zip(results, (at for at, ref in enumerate(refs) if ref is None), strict=True):
-            if position in returned:
-                _returned[id(result)] = weakref.ref(judge), returned[position]
-                weakref.finalize(result, _returned.pop, id(result), None)
+        plain, owner = iter(results), weakref.ref(judge)
+        for position, ref in enumerate(refs):
+            _remember(next(plain) if ref is None else _buffer_of(kept[shift + ref]), owner, returned.get(position))
         return results
 
 
+def any_marked() -> bool:
+    return bool(_returned)
+
+
+def copy_with_marks(copy: Callable[..., Any], *arrays: Any, **parameters: Any) -> Any:
+    """For JAX's ways to copy an array that run no program."""
+    copies = copy(*arrays, **parameters)
+    for array, each in zip(arrays, copies if isinstance(copies, list | tuple) else [copies], strict=True):
+        if id(array) in _returned:
+            _remember(_buffer_of(each), *_returned[id(array)])
+    return copies
+
+
+def _remember(array: Any, owner: weakref.ref[Any], marks: Any) -> None:
+    if not marks:
+        _returned.pop(id(array), None)
+        return
+    if not _returned:  # any program may get it, and those that JAX dispatches in C++ would not be seen
+        _jax.PjitFunctionCache.clear_all()
+    if id(array) not in _returned:
+        weakref.finalize(array, _returned.pop, id(array), None)
+    _returned[id(array)] = owner, marks
+
+
+def _buffer_of(argument: Any) -> Any:
+    return argument._refs._buf if isinstance(argument, jax.Ref) else argument
+
+
 def _marks_of(argument: Any, judge: Judge) -> Any:
-    owner, marks = _returned.get(id(argument), (None, 0))
+    owner, marks = _returned.get(id(_buffer_of(argument)), (None, 0))
     return marks if owner and owner() is judge else 0
 
 
 def _as_numpy(argument: Any) -> np.ndarray:
-    array = argument._refs._buf if isinstance(argument, jax.Ref) else argument
+    array = _buffer_of(argument)
     if isinstance(array, jax.Array) and not isinstance(array.dtype, np.dtype):
         array = array._base_array if avals.is_key(array) else array._data  # type: ignore[attr-defined]
     return np.asarray(array)

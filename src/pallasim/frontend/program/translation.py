@@ -24,16 +24,17 @@ from pallasim.ir.simplify import simplify
 
 
 def translate_program(jaxpr: Any, chip: Chip, prepared: Mapping[Any, Any], names: Sequence[str | None]) -> Kernel:
+    """Its arguments start with its constants. Results beyond those in `names` are not judged."""
     inner = opened(jaxpr)[0]
     site = definition_of(inner)
     tr = ProgramTranslator(chip, site or Location("<unknown>", 0), prepared)
     arguments = [
         tr.value("argument", [], avals.array_type(var.aval), position=position, removable=True)
-        for position, var in enumerate(inner.invars)
+        for position, var in enumerate([*inner.constvars, *inner.invars])
     ]
     for position, result in enumerate(tr.call(jaxpr, *arguments)):
-        name = names[position] if position < len(names) else None
-        tr.emit("result", [result], position=position, name=name or f"result[{position}]", shape=result.type.shape)
+        name = (names[position] or f"result[{position}]") if position < len(names) else None
+        tr.emit("result", [result], position=position, name=name, shape=result.type.shape)
     simplify(tr.block)
     # A launch that the user has not wrapped is a jitted function of JAX's own.
     title = f"`{inner.debug_info.func_name}`" if site else "the launch"
@@ -66,7 +67,9 @@ def _filled(tr: ProgramTranslator, type: Type) -> Value:
     return tr.broadcast(constant(poison(type.dtype), type.dtype), type.shape)
 
 
-@in_programs("compute_on", "xla_metadata_call", "call", "named_call", "custom_partitioning", "custom_vmap_call")
+@in_programs(
+    "compute_on", "xla_metadata_call", "call", "named_call", "custom_partitioning", "custom_vmap_call", "composite"
+)
 def _call(tr: ProgramTranslator, eqn: Any, *operands: Value) -> list[Value]:
     return tr.call(next(eqn.params[key] for key in ("jaxpr", "call_jaxpr", "call") if key in eqn.params), *operands)
 

@@ -79,7 +79,7 @@ def _indirect_start(
         stray = wanted & ((rows < 0) | (rows >= table.shape[0]))
         if stray.any():
             core.machine.report(_stray_index(site, table, indices, rows, stray, gathers), core)
-            core.machine.garbage.faulted.update(() if gathers else [table.buffer.name])
+            core.machine.garbage.missed.update(() if gathers else [table.buffer.name])
             # A gather still fills its rows, so that one fault is not followed by reads of garbage.
             rows, wanted = rows.clip(0, table.shape[0] - 1), wanted if gathers else wanted & ~stray
         if not wanted.all():

@@ -17,7 +17,7 @@ from pallasim.garbage.marks import codes_of
 from pallasim.garbage.trails import Cause
 from pallasim.ir import Allocation
 from pallasim.ir.kernel import BlockShape
-from pallasim.machine import access
+from pallasim.machine import access, bounds
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.garbage_access import marks_in
 from pallasim.machine.steps import Key
@@ -72,7 +72,7 @@ class Window:
         return (*in_array, ...), (*in_block, ...) if is_partial else None
 
     def _report_out_of_range(self, indices: tuple[int, ...]) -> None:
-        self.core.machine.garbage.faulted.update([self.allocation.name, self.array.buffer.name])
+        self.core.machine.garbage.missed.update([self.allocation.name, self.array.buffer.name])
         if self.array.size:
             self.report(
                 "out-of-bounds",
@@ -204,7 +204,7 @@ class OutputWindow(Window):
             return
         (in_array, in_block), core, buffer = self._keys, self.core, self.block.buffer
         part = self.block if in_block is None else self.block.index(in_block)
-        if marks := marks_in(core, self.site, part):
+        if marks := marks_in(core, self.site, part, bounds.PIPELINE):
             buffer.poison_unwritten(part)
         if buffer.shared or buffer.in_flight:
             access.check(access.Access(core, self.site, part, access.READ))

@@ -1,5 +1,6 @@
 """Arithmetic across the lanes of a vector: scans, counts, sorts and packing."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from pallasim.frontend import avals
 from pallasim.frontend.primitives.sparsecore.overrides import on_sparsecore
 from pallasim.frontend.translator import Rule, Translator, translates
 from pallasim.garbage import rules
+from pallasim.garbage.marks import merged
 from pallasim.garbage.step import Step
 from pallasim.ir import INDEX, ArrayType, Value, constant
 
@@ -76,7 +78,17 @@ def _count_duplicates(x: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.n
 
 @translates(sc.scan_count_p)
 def _scan_count(tr: Translator, eqn: Any, x: Value, mask: Value) -> list[Value]:
-    return _in_numpy(tr, eqn, _count_duplicates, rules.along(-1), where(tr, mask, x, 0), mask)
+    return _in_numpy(tr, eqn, _count_duplicates, _garbage_in_counts, where(tr, mask, x, 0), mask)
+
+
+def _garbage_in_counts(step: Step) -> list[np.ndarray]:
+    """A count looks only at earlier lanes, and whether it is the last of its value at all of them."""
+    lanes = replace(step, codes=[merged(*step.codes)])
+    counts = [rules.running(-1)(replace(lanes, results=[each])) for each in step.results]
+    return [
+        whole if each.dtype == BOOL else part
+        for each, whole, part in zip(step.results, rules.along(-1)(step), counts, strict=True)
+    ]
 
 
 def _sort(descending: bool, keys: np.ndarray, values: np.ndarray, *mask: np.ndarray) -> list[np.ndarray]:
