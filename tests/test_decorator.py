@@ -1,6 +1,7 @@
 """`simulate` on functions whose bodies run after the call, and on classes."""
 
 import asyncio
+import contextlib
 import functools
 import inspect
 import unittest
@@ -94,3 +95,15 @@ def test_a_class_stays_one_and_its_methods_are_covered():
     result = unittest.defaultTestLoader.loadTestsFromTestCase(Suite).run(unittest.TestResult())
     [(test, trace)] = result.errors + result.failures
     assert result.testsRun == 2 and "test_inherited" in test.id() and programs.RACE in trace
+
+
+def test_the_body_of_a_context_manager_is_covered():
+    @simulate("tpu-v6e")
+    @contextlib.contextmanager
+    def prepared(program):
+        yield program()
+
+    with prepared(programs.clean) as result:
+        assert result.shape == (8, 128)
+    with pytest.raises(KernelError, match=programs.RACE), prepared(programs.racy):
+        pass

@@ -4,7 +4,7 @@ import functools
 import inspect
 import unittest
 from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -59,10 +59,19 @@ def _cover_plain(function: Function, start: Start) -> Function:
             result = function(*args, **kwargs)
             # An ordinary wrapper can hide a function whose body runs later.
             cover = next((kind.cover for kind in _DEFERRED if kind.is_result(result)), None)
-            call.expects_launch &= not cover
+            # `contextlib`'s managers keep their body in a generator.
+            hidden = next((kind.cover for kind in _DEFERRED if kind.is_result(_body_of(result))), None)
+            call.expects_launch &= not (cover or hidden)
+        if hidden:
+            result.gen = hidden(functools.partial(lambda body: body, result.gen), start)()
         return cover(lambda: result, start)() if cover else result
 
     return covered
+
+
+def _body_of(result: Any) -> Any:
+    is_manager = isinstance(result, AbstractContextManager | AbstractAsyncContextManager)
+    return result.gen if is_manager and type(result).__module__ == "contextlib" and hasattr(result, "gen") else None
 
 
 def _cover_coroutine(function: Function, start: Start) -> Function:

@@ -114,3 +114,12 @@ def test_the_search_for_overlaps_agrees_with_marking_every_element(seed):
         key = (row, slice(step * first, step * first + 4), slice(step * second, step * second + 4), ...)
         assert bool(written.add(key)) == marks[key].any()
         marks[key] = True
+
+
+def test_a_block_with_a_single_buffer_is_not_reloaded_either():
+    def kernel(x, out):
+        written = pl.BlockSpec((8, 128), lambda i, j: (j, 0), pipeline_mode=pl.Buffered(1))
+        specs = {"in_specs": [pl.BlockSpec((8, 128), lambda i, j: (j, i))], "out_specs": [written]}
+        pltpu.emit_pipeline(lambda x, out: out.set(x[...]), grid=(3, 2), **specs)(x, out)
+
+    simulate(in_hbm(kernel, 16), normal(16, 384)).has_fault("output-block-revisited", "warning")

@@ -144,3 +144,19 @@ def test_a_reciprocal_without_the_full_range_is_garbage_at_its_edges(edge):
 
     on("tpu-v6e", reciprocal, tiled([4, -0.5])).is_clean(tiled([0.25, -2]))
     assert [each.code for each in on("tpu-v6e", reciprocal, tiled([4, edge])).findings] == ["garbage-reaches-output"]
+
+
+def test_a_division_that_overflows_is_garbage():
+    on("tpu-v6e", lambda x: lax.div(x, -1), tiled([1 - 2**31], np.int32)).is_clean(tiled([2**31 - 1], np.int32))
+    outcome = on("tpu-v6e", lambda x: lax.div(x, -1), tiled([-(2**31)], np.int32))
+    assert [each.code for each in outcome.findings] == ["garbage-reaches-output"]
+
+
+@pytest.mark.parametrize(("approx_math", "expected"), [(False, np.log(2.0**-130)), (True, -INF)])
+def test_an_approximate_logarithm_takes_a_subnormal_for_zero(approx_math, expected):
+    def kernel(x, out):
+        out[...] = jnp.log(x[...])
+
+    x = np.full(128, 1 << 19, np.int32).view(np.float32)
+    call = plgpu.kernel(kernel, out_type=jax.typeof(x), compiler_params=plgpu.CompilerParams(approx_math=approx_math))
+    simulate(call, x, device="h100").is_clean(np.full(128, expected), 1e-6)

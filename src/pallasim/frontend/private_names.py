@@ -95,7 +95,7 @@ TPU = (
     Names("pallas.mosaic.lowering", "_approx_top_k_lowering_rule _top_k_lowering_rule lower_fun", since=(0, 11, 2)),
     Names("pallas.mosaic.pallas_call_registration"),
     Names("pallas.mosaic.pipeline", "BufferedRef.copy_in() BufferedRef.wait_out() Scheduler.copy_out()._copy_out"),
-    Names("pallas.mosaic.pipeline", "_emit_pipeline()._sync_copy_out map_outputs() sync_copy()"),
+    Names("pallas.mosaic.pipeline", "BufferedRef.copy_out() _emit_pipeline()._sync_copy_out map_outputs() sync_copy()"),
     Names("pallas.mosaic.pipeline", "_transform_ref jaxpr_subcomp"),
     Names("pallas.mosaic.pipeline", "ir_constant", until=(0, 11, 2)),
     Names("pallas.mosaic.sc_core", "SharedMemRefSliceTransform", since=(0, 12, 2)),

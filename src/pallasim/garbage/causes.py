@@ -53,6 +53,7 @@ def gather_out_of_range(size: int) -> Cause:
 DIVISION_BY_ZERO = Cause(
     "arithmetic", "an integer is divided by zero, which has no defined result", "divide by `jnp.maximum(divisor, 1)`"
 )
+DIVISION_OVERFLOW = Cause("arithmetic", "the least integer is divided by -1, which overflows", "use a wider type")
 RECIPROCAL_OUT_OF_RANGE = Cause(
     "arithmetic",
     "with `full_range=False`, the reciprocal of zero, of NaN or of 2**126 or more is undefined",

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import lax
 
-from pallasim.dtypes import FLOAT32, bit_width, is_float, is_integer
+from pallasim.dtypes import FLOAT32, bit_width, is_float, is_integer, is_signed
 from pallasim.frontend import avals
 from pallasim.frontend.translator import Translator, translates
 from pallasim.garbage import causes
@@ -28,10 +28,14 @@ def same_name(tr: Translator, eqn: Any, *operands: Value) -> Any:
 
 @translates("div", "rem")
 def _divide(tr: Translator, eqn: Any, x: Value, y: Value) -> Any:
-    """Both lowerings emit `arith.divsi` and its kin, which are undefined for a divisor of zero."""
+    """Both lowerings emit `arith.divsi` and its kin, which are undefined for a divisor of zero and on overflow."""
     result, known = same_name(tr, eqn, x, y), unbroadcast(y).constant
-    if not is_integer(y.type.dtype) or (known is not None and np.all(known)):
+    if not is_integer(y.type.dtype) or (known is not None and np.all(np.asarray(known) > 0)):
         return result
+    if eqn.primitive.name == "div" and is_signed(y.type.dtype):
+        least = -1 << bit_width(y.type.dtype) - 1
+        fits = tr.arithmetic("or", tr.compare("ne", x, least), tr.compare("ne", y, -1))
+        result = tr.undefined_unless(result, fits, causes.DIVISION_OVERFLOW)
     return tr.undefined_unless(result, tr.compare("ne", y, 0), causes.DIVISION_BY_ZERO)
 
 
@@ -66,6 +70,13 @@ def _exponential(tr: Translator, eqn: Any, x: Value) -> Any:
     """`approx_math` uses `ex2.approx.ftz`."""
     result = same_name(tr, eqn, x)
     return tr.arithmetic("flush", result) if tr.options.get("approx_math") and x.type.dtype == FLOAT32 else result
+
+
+@translates("log", "log2")
+def _logarithm(tr: Translator, eqn: Any, x: Value) -> Any:
+    """`approx_math` uses `lg2.approx.ftz`."""
+    flushes = tr.options.get("approx_math") and x.type.dtype == FLOAT32
+    return same_name(tr, eqn, tr.arithmetic("flush", x) if flushes else x)
 
 
 @translates("add_any")

@@ -121,7 +121,8 @@ def _run_scoped(tr: Translator, eqn: Any, *operands: Value) -> list[Value]:
     start = len(tr.block.ops)
     results = tr.call_in_scope(jaxpr, operands, allocations_of(tr, jaxpr, len(operands) - len(jaxpr.constvars)))
     # The traceback of a `sync_copy` ends at the scope of its semaphore, so only this equation shows who called it.
-    if called_from(eqn.source_info.traceback, pipeline, "sync_copy"):
+    traceback = eqn.source_info.traceback
+    if called_from(traceback, pipeline, "sync_copy") or called_from(traceback, pipeline, "copy_out"):
         for copy in (op for op in tr.block.ops[start:] if op.name == "dma_start"):
             copy.attributes |= origin_of(eqn)
     return results
