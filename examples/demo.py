@@ -20,7 +20,7 @@ def show_flash_attention():
         result = flash_attention(q, k, v, causal=True, sm_scale=0.1)
     scores = jnp.where(np.tri(512, dtype=bool), q @ k.swapaxes(2, 3) * 0.1, -jnp.inf)
     error = float(jnp.abs(result - jax.nn.softmax(scores) @ v).max())
-    assert error < 1e-4
+    assert error < 2e-2  # the chip rounds the operands of both products to bfloat16
     print(f"   {len(run.findings)} findings; the largest difference from plain attention is {error:.1e}")
 
 
