@@ -57,14 +57,18 @@ def _cover_plain(function: Function, start: Start) -> Function:
     def covered(*args: Any, **kwargs: Any) -> Any:
         with start() as call, call.step():
             result = function(*args, **kwargs)
-            # An ordinary wrapper can hide a function whose body runs later.
-            cover = next((kind.cover for kind in _DEFERRED if kind.is_result(result)), None)
-            # `contextlib`'s managers keep their body in a generator.
-            hidden = next((kind.cover for kind in _DEFERRED if kind.is_result(_body_of(result))), None)
-            call.expects_launch &= not (cover or hidden)
-        if hidden:
-            result.gen = hidden(functools.partial(lambda body: body, result.gen), start)()
-        return cover(lambda: result, start)() if cover else result
+            # An ordinary wrapper can hide a function whose body runs later. `contextlib`'s managers keep theirs.
+            held = _body_of(result)
+            body = result if held is None else held
+            cover = next((kind.cover for kind in _DEFERRED if kind.is_result(body)), None)
+            call.expects_launch &= not cover
+        if not cover:
+            return result
+        covered_body = cover(lambda: body, start)()
+        if held is None:
+            return covered_body
+        result.gen = covered_body
+        return result
 
     return covered
 

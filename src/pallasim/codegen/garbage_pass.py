@@ -11,9 +11,9 @@ from functools import partial
 from typing import Any
 
 from pallasim.codegen import dataflow
-from pallasim.codegen.garbage_reach import carried
 from pallasim.codegen.garbage_trees import Compile, Tree
 from pallasim.ir import MARKS, PREDICATE, Block, Builder, Op, Value
+from pallasim.ir.nodes import carried
 from pallasim.machine import garbage_access
 
 _NONE = Value(MARKS, 0)

@@ -4,6 +4,7 @@ import numpy as np
 
 from pallasim.ir import Allocation, ArrayType, Block, Kernel, Op, Value
 from pallasim.ir.builder import positions_of
+from pallasim.ir.nodes import carried
 
 
 def clean_allocations(kernel: Kernel, inputs_hold_garbage: bool) -> frozenset[Allocation]:
@@ -34,16 +35,6 @@ def reachable(body: Block, clean: frozenset[Allocation]) -> set[Value]:
             elif _makes_garbage(op, clean) or (_passes_garbage_on(op) and not found.isdisjoint(op.operands)):
                 found.update(each for each in op.results if isinstance(each.type, ArrayType) and each.constant is None)
     return found
-
-
-def carried(op: Op) -> list[tuple[list[Value], list[Value]]]:
-    """For each result of a branch or a loop: the values that arrive in it, and those under which it is seen."""
-    arriving = [region.results for region in op.regions[op.name == "while" :]]
-    places = [op.results]
-    if op.name != "switch":
-        arriving.append(op.operands)
-        places += [region.arguments for region in op.regions]
-    return [([each[back] for each in arriving], [each[back] for each in places]) for back in range(-len(op.results), 0)]
 
 
 def _passes_garbage_on(op: Op) -> bool:

@@ -3,21 +3,18 @@
 JAX does not tell a lowering rule which program it is in, but its frames hold the jaxprs.
 """
 
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from jax._src import core, state
-from jax._src.interpreters import mlir
 
 from pallasim.frontend import avals
-from pallasim.frontend.source_lines import site_of
-from pallasim.frontend.translator import opened
+from pallasim.frontend.source_lines import lowering_frames, site_of
+from pallasim.frontend.translator import LAUNCHES, kernel_jaxprs, opened
 from pallasim.ir.kernel import Surroundings
 
-_LAUNCHES = ("pallas_call", "mpmd_map")
 _COLLECTIVES = ("psum", "pmax", "pmin", "ppermute", "all_", "ragged_all_", "reduce_scatter", "unreduced_", "reshard")
 # Each result of these is the operand at its position, and XLA need not touch its memory.
 _PASS_ON = frozenset(
@@ -44,7 +41,7 @@ _Origin = _Output | str | None
 
 
 def _kernel_of(eqn: Any) -> Any:
-    return eqn.params.get("jaxpr") or eqn.params["jaxprs"][0]
+    return kernel_jaxprs(eqn.params)[0]
 
 
 def _touched(eqn: Any) -> tuple[set[int], set[int]]:
@@ -52,7 +49,7 @@ def _touched(eqn: Any) -> tuple[set[int], set[int]]:
     grid = eqn.params.get("grid_mapping")
     offset = grid.num_dynamic_grid_bounds if grid else 0
     used, written = set(), set()
-    for jaxpr, _ in map(opened, eqn.params.get("jaxprs") or [eqn.params["jaxpr"]]):
+    for jaxpr, _ in map(opened, kernel_jaxprs(eqn.params)):
         for effect in jaxpr.effects:
             if isinstance(effect, state.RefEffect) and effect.input in jaxpr.invars:
                 index = jaxpr.invars.index(effect.input)
@@ -86,7 +83,7 @@ class _Program:
 
     def _equation(self, eqn: Any, operands: list[_Origin]) -> Sequence[_Origin]:
         name = eqn.primitive.name
-        if name in _LAUNCHES:
+        if name in LAUNCHES:
             return self._launch(eqn, operands)
         if name in ("empty", "empty2", "create_linear"):
             return [_EMPTY]
@@ -145,8 +142,8 @@ _PROGRAMS: WeakKeyDictionary[Any, dict[Any, Surroundings]] = WeakKeyDictionary()
 
 def surroundings() -> Surroundings:
     """Of the launch that JAX is lowering. Some rules trace a new jaxpr, and then the program is that one alone."""
-    frames = [frame.f_locals for frame, _ in traceback.walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__]
-    if frames and frames[0]["eqn"].primitive.name in _LAUNCHES:
+    frames = lowering_frames()
+    if frames and frames[0]["eqn"].primitive.name in LAUNCHES:
         for jaxpr in (frame["jaxpr"] for frame in reversed(frames)):
             if jaxpr not in _PROGRAMS:
                 _PROGRAMS[jaxpr] = _Program(jaxpr).kernels

@@ -26,6 +26,7 @@ from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
 from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.refusals import every_refusal
 from pallasim.frontend.source_lines import launch_site
+from pallasim.frontend.translator import kernel_jaxprs
 from pallasim.ir import DeviceMesh, Kernel
 
 _PRIMITIVES = (pallas_call_p, mpmd_map_p)
@@ -143,7 +144,7 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
     if isinstance(axes, sharding_impls.SPMDAxisContext):
         names = tuple(name for name in axes.mesh.axis_names if name in {*axes.manual_axes, *axes.mesh.manual_axes})
         mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
-    site = launch_site(ctx.traceback, params.get("jaxpr") or params["jaxprs"][0])
+    site = launch_site(ctx.traceback, kernel_jaxprs(params)[0])
     return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 

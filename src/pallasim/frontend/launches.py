@@ -11,7 +11,7 @@ from pallasim.findings import Location
 from pallasim.frontend import avals, compiler_flags, primitives  # noqa: F401  (importing `primitives` registers the rules)
 from pallasim.frontend.enclosing_program import surroundings
 from pallasim.frontend.source_lines import other_sites
-from pallasim.frontend.translator import Unsupported, opened
+from pallasim.frontend.translator import Unsupported, kernel_jaxprs, opened
 from pallasim.ir import INDEX, Allocation, Builder, DeviceMesh, Kernel, Program, RefType, Value
 from pallasim.ir.simplify import simplify
 from pallasim.ir.verifier import verify
@@ -32,7 +32,7 @@ class Launch:
 
     @property
     def jaxprs(self) -> list[Any]:
-        return [opened(jaxpr)[0] for jaxpr in self.params.get("jaxprs") or [self.params["jaxpr"]]]
+        return [opened(jaxpr)[0] for jaxpr in kernel_jaxprs(self.params)]
 
     @property
     def name(self) -> str:

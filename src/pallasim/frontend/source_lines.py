@@ -84,8 +84,12 @@ def _calling_line() -> Location | None:
 
 
 def equations_being_lowered() -> list[Any]:
-    """From the innermost outwards. JAX does not say, but its frames hold them."""
-    return [frame.f_locals["eqn"] for frame, _ in walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__]
+    return [frame["eqn"] for frame in lowering_frames()]
+
+
+def lowering_frames() -> list[dict[str, Any]]:
+    """The variables of each, from the innermost outwards. JAX does not say what it is lowering, but they hold it."""
+    return [frame.f_locals for frame, _ in walk_stack(None) if frame.f_code is mlir.jaxpr_subcomp.__code__]
 
 
 def argument_names(jaxpr: Any) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pallasim.ir import Allocation, Block, Op, Value
+from pallasim.ir.nodes import insert_before
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,17 @@ def guard_members(body: Block, members: dict[Value, list[Value]]) -> None:
     # As in `where(first, 0, ref[...])`, a value that is only selected from need not be used at all.
     needed = Counter(operand for op in body.walk() if op.name != "select" for operand in op.operands)
     needed.update(result for block in body.blocks() for result in block.results)
-    for block in body.blocks():
-        ops = []
-        for op in block.ops:
-            if op.name == "free":
-                op.operands = [ref for each in op.operands for ref in members.get(each, [each])]
-            for ref, writes in _accesses(op) if op.name != "load" or needed[op.result] else ():
-                peer = op.named("peer") if writes and op.name == "dma_start" else []
-                for root in ref.roots & others.keys():
-                    operands = [ref, peer[0] if peer else None, *others[root]]
-                    ops.append(Op("use_member", operands, [], op.site, {"member": root, "writes": writes}))
-            ops.append(op)
-        block.ops = ops
+
+    def uses(op: Op) -> Iterator[Op]:
+        if op.name == "free":
+            op.operands = [ref for each in op.operands for ref in members.get(each, [each])]
+        for ref, writes in _accesses(op) if op.name != "load" or needed[op.result] else ():
+            peer = op.named("peer") if writes and op.name == "dma_start" else []
+            for root in ref.roots & others.keys():
+                operands = [ref, peer[0] if peer else None, *others[root]]
+                yield Op("use_member", operands, [], op.site, {"member": root, "writes": writes})
+
+    insert_before(body, uses)
 
 
 def _accesses(op: Op) -> Iterator[tuple[Value, bool]]:

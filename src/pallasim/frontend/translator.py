@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -21,14 +22,17 @@ Rule = Callable[..., Any]
 RULES: dict[Any, Rule] = {}
 
 
-def translates(*primitives: Any) -> Callable[[Rule], Rule]:
+def register_in(rules: dict[Any, Rule], *primitives: Any) -> Callable[[Rule], Rule]:
     """None stands for a primitive that the installed JAX lacks."""
 
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(filter(None, primitives), rule))
+        rules.update(dict.fromkeys(filter(None, primitives), rule))
         return rule
 
     return register
+
+
+translates = partial(register_in, RULES)
 
 
 class Unsupported(Exception):
@@ -50,6 +54,14 @@ class Unsupported(Exception):
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
     """A jaxpr and its constants. Older versions of JAX keep the two in a wrapper."""
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+LAUNCHES = ("pallas_call", "mpmd_map")
+
+
+def kernel_jaxprs(params: dict[str, Any]) -> Sequence[Any]:
+    """From the parameters of a launch, which has one for each kind of core."""
+    return params.get("jaxprs") or [params["jaxpr"]]
 
 
 class Translator(Builder):

@@ -1,6 +1,6 @@
 """Values, operations and blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -64,3 +64,18 @@ class Block:
     def blocks(self) -> list["Block"]:
         """This one, and every region inside it."""
         return [self, *(region for op in self.walk() for region in op.regions)]
+
+
+def carried(op: Op) -> list[tuple[list[Value], list[Value]]]:
+    """For each result of a branch or a loop: the values that arrive in it, and those under which it is seen."""
+    arriving = [region.results for region in op.regions[op.name == "while" :]]
+    places = [op.results]
+    if op.name != "switch":
+        arriving.append(op.operands)
+        places += [region.arguments for region in op.regions]
+    return [([each[back] for each in arriving], [each[back] for each in places]) for back in range(-len(op.results), 0)]
+
+
+def insert_before(body: Block, notes: Callable[[Op], Iterable[Op]]) -> None:
+    for block in body.blocks():
+        block.ops = [each for op in block.ops for each in (*notes(op), op)]

@@ -1,7 +1,6 @@
 """Finds the operations that make a NaN out of values that hold none."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -13,6 +12,7 @@ from pallasim.findings import Finding, Location
 from pallasim.ir import ArrayType, Block, Op, Value
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
+from pallasim.products.contractions import Contraction
 
 CODE = "nan-produced"
 _MAKERS = ("dot", "reduce", "scan", "call")  # besides the elementwise ones
@@ -88,17 +88,10 @@ def _passed_on(op: Op, nans: list[Any]) -> Any:
     if op.name == "scan":
         return np.logical_or.accumulate(nans[0], -1)
     if op.name == "dot":
-        contracted, batch = op.attributes["dimensions"]
-        left, right = map(_lines_with_nan, nans, contracted, batch)
-        lines = left[:, :, None] | right[:, None, :]
+        left, right = Contraction(nans[0].shape, nans[1].shape, op.attributes["dimensions"]).matrices(*nans[:2])
+        lines = left.any(-1, keepdims=True) | right.any(-2, keepdims=True)
         return reduce(np.logical_or, nans[2:], lines.reshape(op.result.type.shape))
     return np.bool_(any(each.any() for each in nans))
-
-
-def _lines_with_nan(nans: Any, contracted: Sequence[int], batch: Sequence[int]) -> Any:
-    """By batch, and by row or column of a product's result."""
-    lines = np.moveaxis(nans.any(tuple(contracted), keepdims=True), batch, range(len(batch)))
-    return lines.reshape(math.prod(lines.shape[: len(batch)]), -1)
 
 
 def _note_nans(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View, term: Any) -> None:

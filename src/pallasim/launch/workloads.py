@@ -9,7 +9,7 @@ from pallasim.events import Line
 from pallasim.ir import Op, Value
 
 _OFF_CHIP = ("hbm", "gmem")
-_NO_ARITHMETIC = ("flush", "flush", "convert", "reinterpret", "select")
+_NO_ARITHMETIC = ("flush", "convert", "reinterpret", "select")
 
 
 @dataclass

@@ -143,8 +143,8 @@ class Shadow:
                         for other in history.since()
                         if (kind is WRITE or other.kind is not kind) and not other.precedes(clock)
                     ]
-        if found and _splits_elements(view):
-            return [other for other in found if not _splits_elements(other.view) or _share_bits(view, other.view)]
+        if found and view.splits_elements:
+            return [other for other in found if not other.view.splits_elements or _share_bits(view, other.view)]
         return found
 
     def record(self, access: Access) -> None:
@@ -219,17 +219,7 @@ class Shadow:
 
 
 def _replaces_history(access: Access) -> bool:
-    return access.kind is WRITE and not _splits_elements(access.view)
-
-
-def _splits_elements(view: View) -> bool:
-    """Whether it can touch just a part of an element, through a bitcast to a narrower type."""
-    width = bit_width(view.buffer.array.dtype) if view.array is None else 0
-    while view.array is None:
-        if bit_width(view.dtype) < width:
-            return True
-        view = view.parent
-    return False
+    return access.kind is WRITE and not access.view.splits_elements
 
 
 def _share_bits(view: View, other: View) -> bool:

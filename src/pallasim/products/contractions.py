@@ -17,7 +17,7 @@ class Contraction:
         right_free = [axis for axis in range(len(right)) if axis not in (*right_summed, *right_batch)]
         batch = [left[axis] for axis in left_batch]
         rows, columns = [left[axis] for axis in left_free], [right[axis] for axis in right_free]
-        depth = math.prod(left[axis] for axis in left_summed)
+        self.depth = depth = math.prod(left[axis] for axis in left_summed)
         self._left = (*left_batch, *left_free, *left_summed), (*batch, math.prod(rows), depth)
         self._right = (*right_batch, *right_summed, *right_free), (*batch, depth, math.prod(columns))
         self.stack_shape = (*batch, math.prod(rows), math.prod(columns))

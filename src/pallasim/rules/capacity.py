@@ -3,9 +3,8 @@
 The compiler adds register spills and its own scratch, so the sum here is a lower bound and an excess is certain.
 
 Scratch in VMEM that only carries a value from a store to a load is not counted: tokamax's autotuning data has
-`ragged_dot` run on chips with such an accumulator where it would not fit. Such scratch that alone exceeds the limit,
-and scratch that is never read, are probably dropped as well. Nothing shows it, so an excess that depends on them is a
-warning. One buffer that is larger than the whole memory is an error however it is used.
+`ragged_dot` run on chips with such an accumulator where it would not fit. Nothing shows that the compiler drops
+more, so such scratch that alone exceeds the limit, and scratch that is never read, still count.
 """
 
 from collections.abc import Iterator

@@ -1,14 +1,12 @@
 """Makes XLA's own products round as the chip's do, so that a kernel and its reference agree as they do there."""
 
 import dataclasses
-import math
 import re
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import ml_dtypes
 import numpy as np
 from jax import lax
 from jax._src.interpreters import mlir
@@ -58,7 +56,8 @@ def install(patches: Patches, chip: Chip) -> None:
 
 
 def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, precision: Any, **params: Any) -> Any:
-    result, named = ctx.avals_out[0].dtype, algorithm_of(precision).levels is None
+    result, algorithm = ctx.avals_out[0].dtype, algorithm_of(precision)
+    named = algorithm.levels is None
     if result == np.complex64 and chip.precision != "full":
         real = params | {"precision": precision, "preferred_element_type": FLOAT32}
         return mlir.lower_fun(partial(_by_parts, partial(primitive.bind, **real)), multiple_results=False)(
@@ -68,7 +67,7 @@ def _lower(chip: Chip, primitive: Any, on_cpu: Any, ctx: Any, *operands: Any, pr
     accumulator = np.dtype(getattr(precision, "accumulation_type", None) or result)
     product = Product(accumulator)
     if named or primitive is not lax.dot_general_p or _needs_matrix_unit(chip, ctx.avals_in, params):
-        product = product_on(chip, "xla", stored[0], stored[1], accumulator, algorithm_of(precision))
+        product = product_on(chip, "xla", stored[0], stored[1], accumulator, algorithm)
     # The order in which a library adds up a convolution is not published.
     in_order = product.sums is not None and primitive is lax.dot_general_p
     if not (named or in_order or any(product.roundings)):
@@ -104,7 +103,7 @@ def _stored_type(chip: Chip, precision: Any, dtype: Any) -> np.dtype:
         raise KernelError([Finding("unsupported", "unsupported", message, help=help)])
     if isinstance(precision, lax.DotAlgorithm):
         parts = np.dtype(precision.lhs_precision_type)
-        return np.dtype(dtype) if parts == ml_dtypes.bfloat16 else parts
+        return np.dtype(dtype) if parts == BFLOAT16 else parts
     accepted = getattr(precision, "supported_lhs_types", None)
     return np.dtype(dtype if not accepted or dtype in accepted else accepted[0])
 
@@ -114,10 +113,6 @@ def _needs_matrix_unit(chip: Chip, operands: Any, params: dict[str, Any]) -> boo
 
     tokamax's tests of `proj_and_save_state` show that a single row is exact on a v6e, and rounded on a 7x.
     """
-    summed, batch = params["dimension_numbers"]
-    rows, columns = (
-        math.prod(size for axis, size in enumerate(aval.shape) if axis not in (*summed[side], *batch[side]))
-        for side, aval in enumerate(operands)
-    )
-    depth = math.prod(operands[0].shape[axis] for axis in summed[0])
-    return depth > 1 and columns > 1 and (rows > 1 or (chip.platform == "tpu" and chip.generation >= 7))
+    layout = Contraction(operands[0].shape, operands[1].shape, params["dimension_numbers"])
+    rows, columns = layout.stack_shape[-2:]
+    return layout.depth > 1 and columns > 1 and (rows > 1 or (chip.platform == "tpu" and chip.generation >= 7))

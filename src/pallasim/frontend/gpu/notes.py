@@ -1,11 +1,12 @@
 """Puts operations that only serve a check beside the accesses that could fail it, and beside no others."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Block, Op, Value
 from pallasim.ir.dialects.gpu import ASYNCHRONOUS, UnionMember
+from pallasim.ir.nodes import insert_before
 
 # The lowering ends these with a barrier among the lanes, or they do not pass until all lanes have come.
 _JOIN_LANES = ("commit_smem", "barrier_arrive", "named_barrier", "enter_scope", "wait_copies", "semaphore_wait")
@@ -13,11 +14,6 @@ _JOIN_LANES = ("commit_smem", "barrier_arrive", "named_barrier", "enter_scope", 
 
 def note(beside: Op, name: str, *operands: Value, **attributes: Any) -> Op:
     return Op(name, list(operands), [], beside.site, attributes, scope=beside.scope)
-
-
-def insert_before(body: Block, notes: Callable[[Op], Iterable[Op]]) -> None:
-    for block in body.blocks():
-        block.ops = [each for op in block.ops for each in (*notes(op), op)]
 
 
 def _refs(op: Op) -> list[Value]:

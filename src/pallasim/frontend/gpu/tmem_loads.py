@@ -1,11 +1,13 @@
 """Follows the values that are loaded from TMEM to the operations that need them."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from pallasim.frontend.gpu.notes import insert_before, note
+from pallasim.frontend.gpu.notes import note
 from pallasim.ir import Block, Op, Value
 from pallasim.ir.dialects.gpu import LoadedPart
+from pallasim.ir.nodes import carried, insert_before
 
 Parts = dict[Value, set[LoadedPart]]
 
@@ -14,9 +16,9 @@ def mark_uses(body: Block) -> None:
     loads = [op for op in body.walk() if op.name == "tmem_load"]
     parts = _parts_needed(body, loads)
     loops = [op for op in body.walk() if op.name in ("for", "while")]
-    carried = {part.number for op in loops for value in op.regions[-1].results for part in parts[value]}
+    in_loops = {part.number for op in loops for value in op.regions[-1].results for part in parts[value]}
     for number, load in enumerate(loads):
-        load.attributes |= {"number": number, "carried": number in carried}
+        load.attributes |= {"number": number, "carried": number in in_loops}
 
     def notes(op: Op) -> Iterator[Op]:
         if op.name == "tmem_store":
@@ -60,10 +62,6 @@ def _flows(op: Op) -> Iterator[tuple[Value, Value]]:
     """Each pair of a value and one that is computed from it."""
     if op.signature.removable:
         yield from ((operand, result) for operand in op.operands for result in op.results)
-    elif op.name == "switch":
-        for region in op.regions:
-            yield from zip(region.results, op.results, strict=True)
-    elif op.name in ("for", "while") and (count := len(op.results)):
-        for sources in (op.operands[-count:], op.regions[-1].results):
-            for targets in (op.results, *(region.arguments[-count:] for region in op.regions)):
-                yield from zip(sources, targets, strict=True)
+    elif op.name in ("switch", "for", "while"):
+        for arriving, places in carried(op):
+            yield from itertools.product(arriving, places)

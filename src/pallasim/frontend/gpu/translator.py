@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -20,7 +21,7 @@ from pallasim.frontend.gpu import unions
 from pallasim.frontend.gpu.alignment import require_multiple
 from pallasim.frontend.gpu.names import argument_name
 from pallasim.frontend.primitives.refs import as_value, resolve
-from pallasim.frontend.translator import Rule, Translator, Unsupported
+from pallasim.frontend.translator import Rule, Translator, Unsupported, register_in
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
 from pallasim.ir.builder import Position
 from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory, UnionMember
@@ -30,14 +31,8 @@ _RULES: dict[str, Rule] = {}
 _SPACES = {"hbm": "gmem", "registers": "regs"}
 
 
-def translates(*names: str) -> Callable[[Rule], Rule]:
-    """Mosaic GPU uses some names that mean other things on a TPU, so its rules are kept apart."""
-
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
+# Mosaic GPU uses some names that mean other things on a TPU, so its rules are kept apart.
+translates = partial(register_in, _RULES)
 
 
 class GpuTranslator(Translator):

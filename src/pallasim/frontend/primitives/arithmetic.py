@@ -68,15 +68,17 @@ def _sign(tr: Translator, eqn: Any, x: Value) -> Any:
 @translates("exp", "exp2")
 def _exponential(tr: Translator, eqn: Any, x: Value) -> Any:
     """`approx_math` uses `ex2.approx.ftz`."""
-    result = same_name(tr, eqn, x)
-    return tr.arithmetic("flush", result) if tr.options.get("approx_math") and x.type.dtype == FLOAT32 else result
+    return _flushed_if_approximate(tr, same_name(tr, eqn, x), x.type.dtype)
 
 
 @translates("log", "log2")
 def _logarithm(tr: Translator, eqn: Any, x: Value) -> Any:
     """`approx_math` uses `lg2.approx.ftz`."""
-    flushes = tr.options.get("approx_math") and x.type.dtype == FLOAT32
-    return same_name(tr, eqn, tr.arithmetic("flush", x) if flushes else x)
+    return same_name(tr, eqn, _flushed_if_approximate(tr, x, x.type.dtype))
+
+
+def _flushed_if_approximate(tr: Translator, x: Any, dtype: np.dtype) -> Any:
+    return tr.arithmetic("flush", x) if tr.options.get("approx_math") and dtype == FLOAT32 else x
 
 
 @translates("add_any")

@@ -13,7 +13,7 @@ from jax.extend.core import ClosedJaxpr
 
 from pallasim.chips import Chip
 from pallasim.frontend import avals
-from pallasim.frontend.translator import opened
+from pallasim.frontend.translator import LAUNCHES, opened
 from pallasim.ir import Kernel
 
 Argument = Callable[[], np.ndarray]
@@ -41,7 +41,7 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
     while waiting:
         for eqn in waiting.pop().eqns:
             yield eqn
-            if eqn.primitive.name not in ("pallas_call", "mpmd_map"):
+            if eqn.primitive.name not in LAUNCHES:
                 inner = [each for each in core.jaxprs_in_params(eqn.params) if id(each) not in seen]
                 seen.update(map(id, inner))
                 waiting += inner

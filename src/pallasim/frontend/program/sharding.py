@@ -28,7 +28,7 @@ def _shard(tr: ProgramTranslator, spec: Any, shape: Sequence[int], axes: Sequenc
     if spec.unreduced:
         raise Unsupported("an unreduced array")
     positions: list[Position] = []
-    for names, size in zip(spec.partitions if hasattr(spec, "partitions") else spec, shape, strict=False):
+    for names, size in zip(getattr(spec, "partitions", spec), shape, strict=False):
         index, count = tr.joint_index([name for name in _as_tuple(names) if name in axes])
         positions.append((tr.arithmetic("mul", index, size // count), constant(size // count), 1))
     return positions

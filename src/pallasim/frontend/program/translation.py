@@ -16,7 +16,7 @@ from pallasim.frontend.program import sharding  # noqa: F401  (it registers its 
 from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.program.translator import ProgramTranslator, in_programs
 from pallasim.frontend.source_lines import definition_of, launch_site
-from pallasim.frontend.translator import Translator, Unsupported, opened
+from pallasim.frontend.translator import LAUNCHES, Translator, Unsupported, kernel_jaxprs, opened
 from pallasim.garbage import causes
 from pallasim.garbage.marks import poison
 from pallasim.ir import INDEX, Kernel, Program, Type, Value, constant
@@ -100,13 +100,13 @@ def _scan(tr: ProgramTranslator, eqn: Any, *operands: Value) -> list[Value]:
     return [*final, *(tr.load(each, removable=True) for each in stacks)]
 
 
-@in_programs("pallas_call", "mpmd_map")
+@in_programs(*LAUNCHES)
 def _launch(tr: ProgramTranslator, eqn: Any, *operands: Value) -> list[Value]:
     """An equation that JAX makes only as it lowers the program is not among those that ran, and is translated anew."""
     inputs, outputs = ([each.aval for each in side] for side in (eqn.invars, eqn.outvars))
     kernel = tr.launches.get(launch_key(eqn.primitive, eqn.params, inputs))
     if kernel is None:
-        site = launch_site(eqn.source_info.traceback, eqn.params.get("jaxpr") or eqn.params["jaxprs"][0])
+        site = launch_site(eqn.source_info.traceback, kernel_jaxprs(eqn.params)[0])
         kernel = launches.translate(
             launches.Launch(eqn.primitive.name, eqn.params, inputs, outputs, site, tr.mesh, tr.chip)
         )

@@ -1,6 +1,7 @@
 """Translates XLA's part of a program, with the rules of kernels where an operation means the same in both."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,11 @@ import numpy as np
 from pallasim.chips import Chip
 from pallasim.findings import Location
 from pallasim.frontend import avals
-from pallasim.frontend.translator import Rule, Translator, Unsupported
+from pallasim.frontend.translator import Rule, Translator, Unsupported, register_in
 from pallasim.ir import Allocation, DeviceMesh, RefType, Value, constant
 
 _RULES: dict[str, Rule] = {}
-
-
-def in_programs(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
+in_programs = partial(register_in, _RULES)
 
 
 class CannotEvaluate(Exception):
