@@ -67,6 +67,18 @@ def session(pytester, monkeypatch):
     return run
 
 
+def test_the_marker_overrides_the_threads_of_the_command_line(session):
+    source = """
+    import pallasim, pytest
+
+    @pytest.mark.parametrize("threads", [5, pytest.param(3, marks=pytest.mark.pallasim(threads=3))])
+    def test_threads(threads):
+        with pallasim.simulate("tpu-v6e") as run:
+            assert run._simulation.options.threads == threads
+    """
+    session(source, "--pallasim=tpu-v6e", "--pallasim-threads=5").assert_outcomes(passed=2)
+
+
 def test_unused_it_changes_nothing(session):
     result = session("import sys\ndef test_light(): assert not {'jax', 'numpy', 'rich'} & sys.modules.keys()")
     result.assert_outcomes(passed=1)

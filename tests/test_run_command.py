@@ -167,6 +167,7 @@ programs.endless().block_until_ready()
         ([*ON_TPU, "-m", "absent"], "no module named 'absent'"),
         ([*ON_TPU, "-m", "json.absent"], "json.absent"),
         ([*ON_TPU, "--schedules", "0", "script.py"], "schedules must be"),
+        ([*ON_TPU, "--threads", "0", "script.py"], "threads must be"),
         ([*ON_TPU, "--precision", "high", "script.py"], "precision must be one of"),
         ([*ON_TPU, "--device", "h100", "script.py"], "give --device once"),
         (["run", "--device", "tpu-v1", "script.py"], "the known ones are"),

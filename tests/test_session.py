@@ -152,6 +152,7 @@ def test_no_thread_or_handler_is_left_behind():
         ({"devices": 0}, "devices must be"),
         ({"devices": 64}, "JAX_NUM_CPU_DEVICES=64"),
         ({"precision": "highest"}, "precision must be one of chip, full, bitwise"),
+        ({"threads": 0}, "threads must be"),
         ({"seed": "1"}, "seed must be"),
         ({"schedules": 0}, "schedules must be"),
         ({"timeout": float("nan")}, "timeout must be"),
@@ -164,6 +165,19 @@ def test_bad_options(options, complaint):
     with pytest.raises(UsageError, match=complaint), simulate(**{"device": "tpu-v6e"} | options):
         pass
     assert jax.default_backend() == "cpu"
+
+
+@pytest.mark.parametrize(("workers", "threads"), [("", 8), ("1", 8), ("3", 2), ("16", 1)])
+def test_xdist_workers_share_the_cores(monkeypatch, workers, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", workers)
+    with simulate("tpu-v6e") as run:
+        assert run._simulation.options.threads == threads
+
+
+def test_a_nested_block_has_the_outer_threads_unless_it_gives_its_own():
+    with simulate("tpu-v6e", threads=5), simulate("tpu-v6e") as silent, simulate("tpu-v6e", threads=3) as explicit:
+        assert [run._simulation.options.threads for run in (silent, explicit)] == [5, 3]
 
 
 def test_a_block_that_launches_nothing_says_so(capsys):

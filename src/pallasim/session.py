@@ -19,7 +19,7 @@ from pallasim.interrupts import Interrupts
 from pallasim.report import terminal
 from pallasim.report.progress import ProgressBar
 from pallasim.report.reports import Report
-from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, Settings
+from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, Settings, default_threads
 
 if TYPE_CHECKING:
     from pallasim.frontend.devices.patches import SharedPatches
@@ -183,6 +183,7 @@ def simulate(
     *,
     devices: int | None = None,
     precision: Precision = "chip",
+    threads: int | None = None,
     seed: int = 0,
     schedules: int = 1,
     timeout: float | None = DEFAULT_TIMEOUT,
@@ -202,7 +203,9 @@ def simulate(
         devices: how many devices the program sees; by default one for each of JAX's CPU devices.
         precision: "chip" rounds products as the chip does, "full" computes them in float32, and "bitwise" also adds
             their terms as a GPU's tensor cores do.
-        seed: picks the order in which threads run.
+        threads: how many of the CPU's threads a launch may use. By default as many as in the block around this one,
+            or else the process's cores, divided among pytest-xdist's workers. Findings never depend on it.
+        seed: picks the order in which the chip's threads run.
         schedules: how many orders to try for each launch.
         timeout: the seconds that one launch may take, or None for no limit.
         strict: whether warnings fail the run too.
@@ -236,6 +239,7 @@ def simulate(
             tag_prints,
             pdb,
             precision,
+            threads,
         )
     )
 
@@ -271,6 +275,7 @@ def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Fil
         events=max(own_events, outer._simulation.options.events if outer else 0),
         nans=settings.nans or bool(outer and outer._simulation.options.nans),
         tag_prints=settings.tag_prints or bool(outer and outer._simulation.options.tag_prints),
+        threads=int(settings.threads or (outer._simulation.options.threads if outer else default_threads())),
     )
     simulation = Simulation(chip, options)
     simulation.raise_refusal, simulation.identify = errors.raise_refusal, errors.identified

@@ -13,6 +13,7 @@ from pallasim.findings import UsageError
 
 DEFAULT_TIMEOUT = 600.0
 PRECISION_HELP = "Products: chip rounds as the chip does, full is float32, bitwise also adds as tensor cores do."
+THREADS_HELP = "How many CPU threads a launch may use; by default all cores, divided among pytest-xdist's workers."
 FileName = str | os.PathLike[str]
 
 
@@ -32,12 +33,14 @@ class Settings:
     tag_prints: bool = False
     pdb: bool = False
     precision: str = "chip"
+    threads: int | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.device, str):
             raise UsageError(f'device must be a name such as "tpu-v6e", not {self.device!r}')
-        if self.devices is not None:
-            _require_integer("devices", self.devices, least=1)
+        for count in ("devices", "threads"):
+            if getattr(self, count) is not None:
+                _require_integer(count, getattr(self, count), least=1)
         _require_integer("seed", self.seed, least=0)
         _require_integer("schedules", self.schedules, least=1)
         if self.timeout is not None and not (isinstance(self.timeout, numbers.Real) and self.timeout > 0):
@@ -88,6 +91,13 @@ def _writable(what: str, name: object) -> Path | None:
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot write the {what} to {name}: {getattr(error, 'strerror', error)}") from error
     return path
+
+
+def default_threads() -> int:
+    """The cores that this process may use. pytest-xdist's workers share them, and it tells each how many there are."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = os.environ.get("PYTEST_XDIST_WORKER_COUNT", "")
+    return max(1, cores // max(1, int(workers))) if workers.isdecimal() else cores
 
 
 def split_names(option: str, given: object) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """`pallasim run`: a whole program with its kernels simulated."""
 
 import sys
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ import typer
 from pallasim import streams
 from pallasim.exits import FAILED
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
-from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, Settings
+from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, THREADS_HELP, Settings
 
 if TYPE_CHECKING:
     from pallasim.commands.program import Program
@@ -26,7 +25,8 @@ def run(
     module: Annotated[bool, typer.Option("--module", "-m", help="SCRIPT names a module, as with python -m.")] = False,
     devices: Annotated[int | None, typer.Option(metavar="N", help="How many devices the program sees.")] = None,
     precision: Annotated[str, typer.Option(metavar="MODE", help=PRECISION_HELP)] = "chip",
-    seed: Annotated[int, typer.Option(metavar="N", help="Picks the order in which threads run.")] = 0,
+    threads: Annotated[int | None, typer.Option(metavar="N", help=THREADS_HELP)] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Picks the order in which the chip's threads run.")] = 0,
     schedules: Annotated[int, typer.Option(metavar="N", help="How many orders to try for each launch.")] = 1,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The limit for one launch; 0 for none.")
@@ -52,9 +52,21 @@ def run(
         if len(device) > 1:
             raise UsageError("a run simulates one chip: give --device once")
         settings = Settings(
-            device[0], devices, seed, schedules, timeout or None, strict, ignore or (), precision=precision
+            device[0],
+            devices=devices,
+            precision=precision,
+            threads=threads,
+            seed=seed,
+            schedules=schedules,
+            timeout=timeout or None,
+            strict=strict,
+            ignore=ignore or (),
+            report=report,
+            trace=trace,
+            nans=nans,
+            tag_prints=tag_prints,
+            pdb=pdb,
         )
-        settings = replace(settings, report=report, trace=trace, nans=nans, tag_prints=tag_prints, pdb=pdb)
         status = _simulate(Program(words[0], words[1:], module), settings)
     except UsageError as error:
         with streams.reporting():

@@ -16,6 +16,7 @@ class Options:
     events: int = 0  # how many of a launch's first events to keep; with 0, nothing is recorded
     nans: bool = False
     tag_prints: bool = False
+    threads: int = 1  # of the host, for one launch
 
     def keeps(self, finding: Finding) -> bool:
         return not is_ignored(finding, self.ignore)

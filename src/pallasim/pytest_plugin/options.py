@@ -8,17 +8,18 @@ from typing import Any
 import pytest
 
 from pallasim.findings import UsageError
-from pallasim.settings import PRECISION_HELP, Files, Settings, split_names
+from pallasim.settings import PRECISION_HELP, THREADS_HELP, Files, Settings, split_names
 
 MARKER_HELP = (
-    "pallasim(device=None, *, expect=None, devices, precision, seed, schedules, timeout, strict, ignore, nans, "
-    "tag_prints): simulate this test's kernels on that device; with `expect`, pass only if a finding of that kind or "
-    "code is reported"
+    "pallasim(device=None, *, expect=None, devices, precision, threads, seed, schedules, timeout, strict, ignore, "
+    "nans, tag_prints): simulate this test's kernels on that device; with `expect`, pass only if a finding of that "
+    "kind or code is reported"
 )
 _NOT_FOR_ONE_TEST = {"report", "trace", "record", "pdb"}
 _NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {
     "devices": (int, "N", "how many devices the tests see"),
-    "seed": (int, "N", "picks the order in which threads run"),
+    "threads": (int, "N", THREADS_HELP),
+    "seed": (int, "N", "picks the order in which the chip's threads run"),
     "schedules": (int, "N", "how many orders to try for each launch"),
     "timeout": (float, "SECONDS", "the limit for one launch; 0 for none"),
 }
