@@ -13,9 +13,10 @@ from jax import lax
 
 from pallasim.codegen.elementwise import REDUCTIONS, ROWS
 from pallasim.dtypes import BOOL, bit_width, is_float, is_signed
+from pallasim.frontend.devices import find_chip
 from pallasim.ir import INDEX, constant
 from pallasim.ir.dialects.common import BINARY, UNARY
-from pallasim.products import Product
+from pallasim.products import Product, product_on
 
 FLOATS = ["float32", "bfloat16", "float16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3b11fnuz"]
 INTEGERS = ["int32", "uint32", "int16", "uint16", "int8", "uint8", "int4", "uint4"]
@@ -203,6 +204,9 @@ PRODUCTS = [
     ((40, 1), (1, 24), (((1,), (0,)), ((), ()))),
     ((70,), (70,), (((0,), (0,)), ((), ()))),
     ((5, 3, 8), (3, 8, 6), (((2,), (1,)), ((1,), (0,)))),
+    ((2, 9, 32), (2, 20, 32), (((2,), (2,)), ((0,), (0,)))),
+    ((4, 5, 6, 2), (2, 6, 4, 3), (((0, 2), (2, 1)), ((3,), (0,)))),
+    ((3, 4, 32), (2, 5, 32), (((2,), (2,)), ((), ()))),
 ]
 
 
@@ -229,6 +233,35 @@ def test_dot(dtype, result):
     for got, wanted in zip(in_both_tiers(cases), expected, strict=True):
         tolerance = 0 if wide is np.int32 else 1e-4 if result == np.float32 else 1e-2
         np.testing.assert_allclose(got.astype(np.float64), wanted.astype(np.float64), tolerance, tolerance)
+
+
+@pytest.mark.parametrize(
+    ("device", "left", "right", "result"),
+    [
+        ("tpu-v6e", "float32", "float32", "float32"),
+        ("tpu-v6e", "bfloat16", "bfloat16", "bfloat16"),
+        ("tpu-v6e", "int8", "float8_e4m3fn", "float32"),
+        ("tpu-v6e", "int8", "int8", "int32"),
+        ("h100", "float32", "float32", "float32"),
+        ("h100", "float16", "float16", "float32"),
+    ],
+)
+def test_a_chips_product_adds_to_a_start(device, left, right, result):
+    random, (left, right, result) = np.random.default_rng(7), map(jnp.dtype, (left, right, result))
+    product = product_on(find_chip(device), "mxu" if "tpu" in device else "mma", left, right, result)
+
+    def build(sketch, x, y, start):
+        y = sketch.value("transpose", [y], typed(y.type.shape[::-1], right), permutation=(1, 0))
+        return sketch.value("dot", [x, y, start], start.type, dimensions=(((1,), (0,)), ((), ())), product=product)
+
+    start = (random.normal(size=(10, 80)) * 100).astype(result)
+    cases = [
+        (build, [random_array(random, (10, depth), left), random_array(random, (80, depth), right), start])
+        for depth in (7, 22, 320)
+    ]
+    for (_, operands), got in zip(cases, in_both_tiers(cases), strict=True):
+        x, y, start = (each.astype(np.float64) for each in operands)
+        assert (np.abs(got.astype(np.float64) - (start + x @ y.T)) <= (abs(start) + abs(x) @ abs(y.T)) / 100).all()
 
 
 @pytest.mark.parametrize("shape", [(32, 48), (2, 16, 16), (5, 7), (1, 16), (3, 16, 1)], ids=str)

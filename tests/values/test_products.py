@@ -16,7 +16,9 @@ from outcomes import like, normal, simulate
 
 import pallasim
 from pallasim.frontend.devices import find_chip
-from pallasim.products import product_on
+from pallasim.llvm.processors import Processor, host
+from pallasim.products import Product, product_on
+from pallasim.products.matrix_kernel import MatrixKernel, kernel_for
 
 A, B = normal(2, 128, 128)
 EYE = np.eye(128, dtype=np.float32)
@@ -234,3 +236,47 @@ def test_an_infinity_survives_being_split_into_parts(device):
 def test_both_parts_of_a_complex_operand_are_rounded():
     product = outside(jnp.dot, np.complex64(A - 2j * A), np.complex64(1j * EYE))
     np.testing.assert_array_equal(product, bfloat16(A) * (2 + 1j))
+
+
+def kernels():
+    """This processor's, and those for older ones whose code it can run."""
+    older = {"haswell": "+sse2,+avx,+avx2,+fma,+f16c", "ivybridge": "+sse2,+avx,+f16c"}
+    others = [Processor(name, features) for name, features in older.items() if host().has("avx2")]
+    return [kernel_for(False, 2), kernel_for(True, 2), *(MatrixKernel(np.dtype("f4"), each) for each in others)]
+
+
+@pytest.mark.parametrize("right_type", MatrixKernel.RIGHT_TYPES, ids=str)
+def test_the_matrix_kernel_covers_every_edge_and_nothing_beyond(right_type):
+    random = np.random.default_rng(0)
+    for kernel in kernels():
+        for rows, columns, depth in (1, 1, 2), (7, 83, 288), (13, 128, 518), (4, 19, 32), (3, 0, 2), (3, 1, 0):
+            left, right = random.integers(-9, 9, (rows, depth)), random.integers(-9, 9, (depth, columns))
+            for order, accumulate in ("C", False), ("F", True):
+                whole = np.ones((rows + 2, columns + 2), np.float32)
+                kernel.run(whole[1:-1, 1:-1], left.astype(kernel.factors), right.astype(right_type, order), accumulate)
+                np.testing.assert_array_equal(whole, np.pad(left @ right + accumulate, 1, constant_values=1))
+
+
+@pytest.mark.parametrize("device", ["tpu-v6e", "h100"])
+def test_an_elements_sum_does_not_depend_on_the_size_of_its_block(device):
+    left, right, single = normal(50, 640), normal(640, 150), np.dtype(np.float32)
+    product = product_on(find_chip(device), "xla", single, single, single)
+    whole = product(left, right)
+    np.testing.assert_array_equal(product(left[3:8], right[:, 70:89]), whole[3:8, 70:89])
+    np.testing.assert_array_equal(product(np.asfortranarray(left), np.asfortranarray(right)), whole)
+    by_steps = np.zeros_like(whole)
+    for first in range(0, 640, 128):
+        product.add_to(by_steps, left[:, first : first + 128], right[first : first + 128])
+    np.testing.assert_array_equal(by_steps, whole)
+
+
+def test_sums_may_be_an_operand_of_their_own_product():
+    sums, product = A.copy(), Product(A.dtype)
+    product.add_to(sums, sums, B)
+    np.testing.assert_array_equal(sums, product(A, B, A))
+
+
+def test_a_gpu_keeps_subnormal_bfloat16_factors():
+    tiny = np.full((8, 32), 2.0**-130, ml_dtypes.bfloat16)
+    product = product_on(find_chip("h100"), "tensor_core", tiny.dtype, tiny.dtype, A.dtype)
+    np.testing.assert_array_equal(product(tiny, np.ones_like(tiny).T), 2.0**-125)

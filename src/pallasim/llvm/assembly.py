@@ -1,5 +1,6 @@
 """The text of one LLVM function under construction."""
 
+import ctypes
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,19 +14,27 @@ from pallasim.llvm.lanes import WORD, Lanes
 Require = Callable[[Any], None]
 
 
-class Assembly:
-    """The function takes the address of its frame. Addresses are plain 64-bit integers."""
+def address_of(function: Any) -> int:
+    """Of a function of ctypes', such as a compiled one."""
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
-    def __init__(self) -> None:
-        self.frame = Lanes(self, "%frame", WORD)
+
+class Assembly:
+    """The function takes words, of which the first is usually the address of its frame. Addresses are plain words."""
+
+    def __init__(self, parameters: int = 1) -> None:
+        self.parameters = [Lanes(self, f"%p{number}", WORD) for number in range(parameters)]
+        self.frame = self.parameters[0]
         self.staging: Callable[[int], Lanes]  # room for this many bytes, which any later use overwrites
+        self._allocations: list[str] = []
         self._lines: list[str] = []
         self._declarations: dict[str, None] = {}
         self._numbers = itertools.count()
         self._label = "entry"
 
     def text(self, name: str) -> str:
-        body = [f"define void @{name}(i64 %frame) nounwind {{", "entry:", *self._lines, "ret void", "}"]
+        head = f"define void @{name}({', '.join(map(str, self.parameters))}) nounwind {{"
+        body = [head, "entry:", *self._allocations, *self._lines, "ret void", "}"]
         return "\n".join([*self._declarations, *body, '!0 = !{!"branch_weights", i32 2000, i32 1}'])
 
     def do(self, instruction: str) -> None:
@@ -46,6 +55,12 @@ class Assembly:
         """Calls the C function at this address, which takes words or pointers and returns nothing."""
         words = ", ".join(str(self.constant(each)) for each in arguments)
         self.do(f"call void inttoptr (i64 {function} to ptr)({words})")
+
+    def on_stack(self, size: int) -> Lanes:
+        """The address of this many bytes, which last until the function returns."""
+        name = f"%v{next(self._numbers)}"
+        self._allocations.append(f"{name} = alloca [{size} x i8], align 64")
+        return self.frame.like(f"ptrtoint ptr {name} to i64")
 
     def label(self) -> str:
         return f"b{next(self._numbers)}"
@@ -108,3 +123,22 @@ class Assembly:
         self.do(f"{following} = add nsw {counter}, {step}")
         self.jump(head)
         self.start(after)
+
+    def carrying(
+        self, lower: Any, upper: Any, step: int, initial: list[Lanes], body: Callable[[Any, list[Lanes]], list[Lanes]]
+    ) -> list[Lanes]:
+        """A loop over a range that is not empty, which keeps values in registers. `body` gives their next ones."""
+        if type(lower) is type(upper) is int and upper <= lower + step:
+            return body(lower, initial)
+        before, head, after, firsts = self._label, self.label(), self.label(), [self.constant(lower), *initial]
+        self.jump(head)
+        self.start(head)
+        counter, *values = (each.like(f"phi {each.type} [{each.name}, %{before}]") for each in firsts)
+        position = len(self._lines) - len(firsts)
+        results = body(counter, values)
+        following = counter.binary("add nsw", step)
+        for number, each in enumerate([following, *results]):
+            self._lines[position + number] += f", [{each.name}, %{self._label}]"
+        self.do(f"br {following < upper}, label %{head}, label %{after}")
+        self.start(after)
+        return results

@@ -171,6 +171,22 @@ class Lanes:
         halves = ", ".join(order[: self.width]), ", ".join(order[self.width :])
         return [self.like(f"shufflevector {self}, {other}, <{self.width} x i32> <{half}>") for half in halves]
 
+    def part(self, first: int, width: int) -> Lanes:
+        """These lanes. Any beyond the last are zero, unless this is a scalar."""
+        if (first, width) == (0, self.width):
+            return self
+        if self.width == 1:
+            return self.spread(width)
+        if width == 1:
+            return self.like(f"extractelement {self}, i32 {first}", None, 1)
+        order = ", ".join(f"i32 {min(lane, self.width)}" for lane in range(first, first + width))
+        return self.like(f"shufflevector {self}, {self.type} zeroinitializer, <{width} x i32> <{order}>", None, width)
+
+    def regrouped(self, dtype: np.dtype) -> Lanes:
+        """The same bytes, as more or fewer lanes."""
+        width = self.width * self.dtype.itemsize // dtype.itemsize
+        return self.like(f"bitcast {self} to {llvm_type(dtype, width)}", dtype, width)
+
     def all(self) -> Lanes:
         if self.width == 1:
             return self
@@ -256,6 +272,15 @@ class Lanes:
 
     def _pointer(self) -> str:
         return self.assembly.name(f"inttoptr {self} to ptr")
+
+
+def transposed_square(lines: list[Lanes]) -> list[Lanes]:
+    """A square of `2**n` rows is transposed by `n` perfect shuffles."""
+    half = len(lines) // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(lines[:half], lines[half:], strict=True)
+        lines = [line for first, second in pairs for line in first.interleave(second)]
+    return lines
 
 
 def llvm_type(dtype: np.dtype, width: int) -> str:

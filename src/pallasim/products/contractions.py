@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.products.product import Product, widened
+from pallasim.products.product import Product
 
 
 class Contraction:
@@ -20,6 +20,9 @@ class Contraction:
         self.depth = depth = math.prod(left[axis] for axis in left_summed)
         self._left = (*left_batch, *left_free, *left_summed), (*batch, math.prod(rows), depth)
         self._right = (*right_batch, *right_summed, *right_free), (*batch, depth, math.prod(columns))
+        # Which axes of each operand become the stack, the rows and the columns.
+        self.left_axes = tuple(left_batch), tuple(left_free), tuple(left_summed)
+        self.right_axes = tuple(right_batch), tuple(right_summed), tuple(right_free)
         self.stack_shape = (*batch, math.prod(rows), math.prod(columns))
         self.shape = (*batch, *rows, *columns)
 
@@ -29,8 +32,9 @@ class Contraction:
 
     def multiply(self, product: Product, x: Any, y: Any, start: Any = None) -> np.ndarray:
         """A product of two matrices may take a third to add to."""
-        # The order in which BLAS adds depends on the layout, which must not show in results.
-        x, y = np.asarray(widened(x), order="C"), np.asarray(widened(y), order="C")
-        if np.may_share_memory(x, y):  # NumPy has another routine for a matrix and its own transpose
-            y = y.copy()
+        x, y = np.asarray(x), np.asarray(y)
+        if not product.adds_in_float32:
+            # The order in which BLAS adds depends on the layout, which must not show in results. NumPy also has another
+            # routine for a matrix and its own transpose.
+            x, y = np.asarray(x, order="C"), np.array(y, order="C")
         return product(*self.matrices(x, y), start).reshape(self.shape)

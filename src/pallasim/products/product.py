@@ -1,6 +1,6 @@
 """One way to multiply matrices: how the operands are rounded, and how the terms are added."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from pallasim.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT32, bit_width, is_float, is_signed
+from pallasim.products.matrix_kernel import kernel_for
 from pallasim.products.sums import Sums
 
 # Looking a float16 up is quicker than NumPy's conversion.
@@ -16,7 +17,7 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def widened(array: np.ndarray) -> np.ndarray:
-    """Floats as float32, which BLAS can multiply. Any other array is left as it is."""
+    """Narrow floats as float32. Any other array is left as it is."""
     if array.dtype == FLOAT16:
         return _HALVES.take(array.view(np.uint16), mode="wrap")
     if array.dtype == BFLOAT16:
@@ -65,6 +66,8 @@ class Product:
     result: np.dtype
     roundings: tuple[Rounding | None, Rounding | None] = (None, None)
     sums: Sums | None = None  # None where adding in float32 comes within the last bits
+    # Whether both operands are rounded to bfloat16 or fit it, and subnormals are zero. Processors have an instruction.
+    in_bfloat16: bool = False
 
     def passes(self, left: Any, right: Any) -> Iterator[tuple[Any, Any]]:
         """The pairs of operands whose products are added, the smallest first. Two second parts never meet."""
@@ -80,23 +83,51 @@ class Product:
         largest = depth << sum(bit_width(each) - is_signed(each) for each in (left, right))
         return FLOAT32 if largest <= 1 << 24 else _FLOAT64 if largest <= 1 << 53 else np.dtype(np.int64)
 
+    @property
+    def is_one_pass(self) -> bool:
+        return all(each.parts == 1 for each in self.roundings if each)
+
+    @property
+    def adds_in_float32(self) -> bool:
+        """Whether it is the matrix kernel's work."""
+        return is_float(self.result) and self.result.itemsize <= 4 and not self.sums
+
     def __call__(self, left: np.ndarray, right: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """`start + left @ right`, for matrices or stacks of them."""
+        if self.adds_in_float32:
+            sums = np.empty((*left.shape[:-1], right.shape[-1]), FLOAT32)
+            if start is not None:
+                sums[...] = start
+            self._run_kernel(sums, left, right, start is not None)
+            return sums.astype(self.result, copy=False)
         wide = self.working_type(left.dtype, right.dtype, left.shape[-1])
-        left, right = widened(left).astype(wide, copy=False), widened(right).astype(wide, copy=False)
-        total: Any = start
-        for first, second in self.passes(left, right) if any(self.roundings) else [(left, right)]:
-            if self.sums:
+        left, right = (widened(each).astype(wide, copy=False) for each in (left, right))
+        if self.sums:
+            total: Any = start
+            for first, second in self.passes(left, right):
                 total = self.sums(first, second, total)
-            else:
-                terms = (
-                    first @ second if is_float(self.result) or wide.kind != "f" else (first @ second).astype(np.int64)
-                )
-                total = terms if total is None else total + terms
+        else:
+            terms = left @ right if is_float(self.result) or wide.kind != "f" else (left @ right).astype(np.int64)
+            total = terms if start is None else start + terms
         return total.astype(self.result, copy=False)
 
     def add_to(self, sums: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-        if sums.dtype is left.dtype is right.dtype is FLOAT32 and self.roundings == (None, None) and not self.sums:
-            sums += left.dot(right)
+        in_place = self.adds_in_float32 and sums.dtype == self.result == FLOAT32 and sums.strides[-1] == sums.itemsize
+        if in_place and not (np.may_share_memory(sums, left) or np.may_share_memory(sums, right)):
+            self._run_kernel(sums, left, right, True)
         else:
             sums[...] = self(left, right, sums)
+
+    def _run_kernel(self, sums: np.ndarray, left: np.ndarray, right: np.ndarray, accumulate: bool) -> None:
+        kernel = kernel_for(self.in_bfloat16, left.shape[-1])
+        pairs: Iterable[tuple[np.ndarray, np.ndarray]] = [(left, right)]
+        if any(self.roundings) and kernel.factors == FLOAT32:  # otherwise to convert is to round
+            pairs = self.passes(_as(FLOAT32, left), _as(FLOAT32, right))
+        for first, second in pairs:
+            second = second if second.dtype in kernel.RIGHT_TYPES else _as(kernel.factors, second)
+            kernel.run(sums, _as(kernel.factors, first), second, accumulate)
+            accumulate = True
+
+
+def _as(dtype: np.dtype, x: np.ndarray) -> np.ndarray:
+    return x if x.dtype == dtype else widened(x).astype(FLOAT32, copy=False).astype(dtype, copy=False)

@@ -2,7 +2,7 @@
 
 An instruction takes a few terms and the accumulator at once. It aligns them all to the largest exponent, cuts each off
 some bits below it, adds exactly, and rounds once. A term's exponent is the sum of its factors' exponents, so it is
-not normalised. BLAS cannot do this, and NumPy would take a hundred times as long, so the loop is native code.
+not normalised. NumPy would take a hundred times as long, so the loop is native code.
 """
 
 from collections.abc import Callable

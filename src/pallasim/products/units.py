@@ -67,7 +67,11 @@ def product_on(
     on_tensor_cores = None not in asked or all(bit_width(dtype) < 32 for dtype in (left, right))
     sums = _sums(row, unit, left, right, result, algorithm) if on_tensor_cores else None
     exact = sums and (chip.precision == "bitwise" or sums.is_short)
-    return Product(result, (first, second), sums if exact else None)
+    narrow = [
+        rounding == TO_BFLOAT16 or not TO_BFLOAT16.needed_for(dtype)
+        for rounding, dtype in ((first, left), (second, right))
+    ]
+    return Product(result, (first, second), sums if exact else None, chip.platform == "tpu" and all(narrow))
 
 
 def _sums(

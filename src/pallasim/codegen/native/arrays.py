@@ -12,7 +12,7 @@ import numpy as np
 
 from pallasim.ir import ArrayType, Type
 from pallasim.llvm.assembly import Assembly
-from pallasim.llvm.lanes import Lanes
+from pallasim.llvm.lanes import Lanes, transposed_square
 
 WIDEST = 64  # lanes at a time
 BUFFER = "a buffer"  # among what an array holds, if a store could change its elements
@@ -28,6 +28,8 @@ class Array:
     holds: frozenset[Any] = frozenset()  # the memory that must not change while it is in use
     pending: int = 0  # the operations that each read carries out
     address: Lanes | None = None  # if its elements lie there in row-major order
+    place: Place | None = None  # if its elements lie in memory, with any strides
+    swapped: Array | None = None  # if it is this array with the last two axes swapped, and so is slow to read by rows
 
     def at(self, index: Index = (), width: int = 1) -> Lanes:
         """Reads with an index into any shape that this one broadcasts to."""
@@ -55,12 +57,25 @@ class Place:
             lambda index, width: self.of(index).load(self.dtype, width),
             holds,
             address=self.address if dense else None,
+            place=self,
         )
 
     def fill(self, shape: tuple[int, ...], array: Array, widest: int = WIDEST) -> None:
         assert array.type.dtype == self.dtype, "wider elements would run past the end"
+        if array.swapped and array.type.shape == shape:
+            self._fill_swapped(shape, array.swapped)
+            return
         for index, width in chunks(self.address.assembly, shape, widest):
             self.of(index).store(array.at(index, width).spread(width))
+
+    def _fill_swapped(self, shape: tuple[int, ...], array: Array) -> None:
+        assembly, (*leading, rows, columns) = self.address.assembly, shape
+        tile = math.gcd(16, rows, columns)
+        for outer, _ in chunks(assembly, tuple(leading), widest=1):
+            with assembly.counting(0, columns, tile) as column, assembly.counting(0, rows, tile) as row:
+                lines = [array.at([*outer, column + each, row], tile).spread(tile) for each in range(tile)]
+                for each, line in enumerate(transposed_square(lines)):
+                    self.of([*outer, row + each, column]).store(line)
 
 
 def offset_of(index: Index, strides: Sequence[Any]) -> Any:
