@@ -13,7 +13,7 @@ from typing import Any
 from pallasim.codegen import dataflow
 from pallasim.codegen.garbage_trees import Compile, Tree
 from pallasim.ir import MARKS, PREDICATE, Block, Builder, Op, Value
-from pallasim.ir.nodes import carried
+from pallasim.ir.nodes import carried, own_operands
 from pallasim.machine import garbage_access
 
 _NONE = Value(MARKS, 0)
@@ -112,7 +112,7 @@ class _Pass(Builder):
 
     def _control(self, op: Op) -> None:
         flows = [flow for flow in carried(op) if flow[1][0] in self._reachable]
-        own = len(op.operands) - (0 if op.name == "switch" else len(op.results))
+        own = len(own_operands(op))
         operands = [self._decide(each, _role(op, each)) for each in op.operands[:own]] + [
             *map(self._copy, op.operands[own:])
         ]

@@ -1,10 +1,12 @@
 """Which values of a program could hold garbage. The others get no marks, and so cost nothing."""
 
+from collections.abc import Iterable, Set
+
 import numpy as np
 
 from pallasim.ir import Allocation, ArrayType, Block, Kernel, Op, Value
 from pallasim.ir.builder import positions_of
-from pallasim.ir.nodes import carried
+from pallasim.ir.solver import propagate
 
 
 def clean_allocations(kernel: Kernel, inputs_hold_garbage: bool) -> frozenset[Allocation]:
@@ -23,22 +25,17 @@ def clean_allocations(kernel: Kernel, inputs_hold_garbage: bool) -> frozenset[Al
 
 
 def reachable(body: Block, clean: frozenset[Allocation]) -> set[Value]:
-    found: set[Value] = set()
-    ops, size = list(body.walk()), -1
-    while size != len(found):
-        size = len(found)
-        for op in ops:
-            if op.regions:
-                for arriving, places in carried(op):
-                    if not found.isdisjoint(arriving):
-                        found.update(places)
-            elif _makes_garbage(op, clean) or (_passes_garbage_on(op) and not found.isdisjoint(op.operands)):
-                found.update(each for each in op.results if isinstance(each.type, ArrayType) and each.constant is None)
-    return found
+    sources = (each for op in body.walk() if _makes_garbage(op, clean) for each in op.results if _can_hold(each))
+    return set(propagate(body.ops, dict.fromkeys(sources, ("garbage",)), _passed_on))
 
 
-def _passes_garbage_on(op: Op) -> bool:
-    return op.signature.effect in ("pure", "elementwise") or op.signature.gives_garbage
+def _can_hold(value: Value) -> bool:
+    return isinstance(value.type, ArrayType) and value.constant is None
+
+
+def _passed_on(op: Op, result: Value, garbage: Set[str]) -> Iterable[str]:
+    passes = op.signature.effect in ("pure", "elementwise") or op.signature.gives_garbage
+    return garbage if passes and _can_hold(result) else ()
 
 
 def _makes_garbage(op: Op, clean: frozenset[Allocation]) -> bool:

@@ -8,6 +8,7 @@ taken to be such barriers, as the kernels of tokamax use them. The other annotat
 from collections.abc import Iterator, Sequence
 
 from pallasim.ir import Allocation, Block, HandleType, Op, Value
+from pallasim.ir.solver import propagate
 
 _ACCESSES = ("load", "store", "store_add")
 _NO_BARRIER = frozenset([*_ACCESSES, "alloc", "multiple_of", "claims", "claim", "use_member", "prng_seed", "prng_bits"])
@@ -70,8 +71,7 @@ def _drops_dependences(ref: Value) -> bool:
 
 
 def _check_no_dependences(stretch: list[Op], before: dict[Op, list[Op]]) -> None:
-    ops = list(Block(ops=stretch).walk())
-    accesses = [op for op in ops if op.name in _ACCESSES]
+    accesses = [op for op in Block(ops=stretch).walk() if op.name in _ACCESSES]
     annotated = [op for op in accesses if _drops_dependences(op.operands[0])]
     contested = _roots(annotated) & _roots([op for op in accesses if op.name != "load"])
     accesses = [op for op in accesses if not contested.isdisjoint(op.operands[0].roots)]
@@ -80,23 +80,9 @@ def _check_no_dependences(stretch: list[Op], before: dict[Op, list[Op]]) -> None
     start = Op("reorderable_accesses", [], [], accesses[0].site, {"lines": tuple(op.site for op in accesses)})
     start.results = [Value(HandleType("accesses"), definition=start)]
     before.setdefault(stretch[0], []).insert(0, start)
-    needs = _loads_behind(ops, accesses)
+    loads = {op.result: [number] for number, op in enumerate(accesses) if op.name == "load"}
+    needs = propagate(stretch, loads, lambda op, value, numbers: numbers)
     for number, op in enumerate(accesses):
         after = frozenset[int]().union(*(needs.get(operand, ()) for operand in op.operands))
         attributes = {"number": number, "stores": op.name != "load", "annotated": op in annotated, "after": after}
         before.setdefault(op, []).append(Op("check_order", [start.result, op.operands[0]], [], op.site, attributes))
-
-
-def _loads_behind(ops: list[Op], accesses: list[Op]) -> dict[Value, frozenset[int]]:
-    """For each value, the numbers of the loads that it is computed from."""
-    needs = {op.result: frozenset([number]) for number, op in enumerate(accesses) if op.name == "load"}
-    changed = True
-    while changed:
-        changed = False
-        for op in ops:
-            sources = [*op.operands, *(result for region in op.regions for result in region.results)]
-            loads = frozenset[int]().union(*(needs.get(source, ()) for source in sources))
-            for value in (*op.results, *(argument for region in op.regions for argument in region.arguments[1:])):
-                if not loads <= needs.get(value, frozenset()):
-                    needs[value], changed = loads.union(needs.get(value, ())), True
-    return needs

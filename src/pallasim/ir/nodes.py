@@ -76,6 +76,11 @@ def carried(op: Op) -> list[tuple[list[Value], list[Value]]]:
     return [([each[back] for each in arriving], [each[back] for each in places]) for back in range(-len(op.results), 0)]
 
 
+def own_operands(op: Op) -> list[Value]:
+    """The operands of a branch or a loop that it does not carry."""
+    return op.operands if op.name == "switch" else op.operands[: len(op.operands) - len(op.results)]
+
+
 def insert_before(body: Block, notes: Callable[[Op], Iterable[Op]]) -> None:
     for block in body.blocks():
         block.ops = [each for op in block.ops for each in (*notes(op), op)]
