@@ -12,13 +12,12 @@ from typing import Any
 
 from pallasim.codegen import dataflow
 from pallasim.codegen.garbage_trees import Compile, Tree
+from pallasim.garbage.roles import LOOP_CONDITION
 from pallasim.ir import MARKS, PREDICATE, Block, Builder, Op, Value
 from pallasim.ir.nodes import carried, own_operands
 from pallasim.machine import garbage_access
 
 _NONE = Value(MARKS, 0)
-_ROLES = {"for": "a loop's bound", "switch": garbage_access.BRANCH, "grid": "a loop's bound"}
-_AMOUNT = "amount"  # of a semaphore or a barrier
 _COSTLY = frozenset(["call", "dot", "reduce", "scan"])  # never computed again for a rule's sake
 
 
@@ -113,14 +112,15 @@ class _Pass(Builder):
     def _control(self, op: Op) -> None:
         flows = [flow for flow in carried(op) if flow[1][0] in self._reachable]
         own = len(own_operands(op))
-        operands = [self._decide(each, _role(op, each)) for each in op.operands[:own]] + [
-            *map(self._copy, op.operands[own:])
+        operands = [
+            *(self._decide_operand(op, position) for position in range(own)),
+            *map(self._copy, op.operands[own:]),
         ]
         regions = []
         for number, region in enumerate(op.regions):
             arguments = [] if op.name == "switch" else [places[1 + number] for _, places in flows]
             if op.name == "while" and not number:
-                regions.append(self.copied(region, arguments, role="a loop's condition"))
+                regions.append(self.copied(region, arguments, role=LOOP_CONDITION))
             else:
                 position = number if op.name == "switch" else 0
                 regions.append(self.copied(region, arguments, [arriving[position] for arriving, _ in flows]))
@@ -131,7 +131,10 @@ class _Pass(Builder):
     def _other(self, op: Op) -> None:
         signature, data = op.signature, op.named(*op.signature.data)
         spared = signature.ignores_garbage or op.name == "mask_ref"
-        operands = [self._copy(x) if spared or x in data else self._decide(x, _role(op, x)) for x in op.operands]
+        operands = [
+            self._copy(each) if spared or each in data else self._decide_operand(op, position)
+            for position, each in enumerate(op.operands)
+        ]
         marks = [*map(self._marks_of, data)] if not self._reachable.isdisjoint(data) else []
         if op.name in ("store", "store_add"):  # native code makes these, and has them count as clean
             self._append(op, operands)
@@ -148,6 +151,11 @@ class _Pass(Builder):
             self._guarded("mark", _mark if op.name == "store" else _add_marks, marks, [self._copy(ref)])
         if view and view.name == "mask_ref" and view.operands[1] in self._reachable:
             self._guarded("mark", _add_marks, [self._marks_of(view.operands[1])], [self._copy(view.operands[0])])
+
+    def _decide_operand(self, op: Op, position: int) -> Value:
+        if (value := op.operands[position]) not in self._reachable:
+            return self._copy(value)
+        return self._decide(value, op.signature.role(position) or f"an operand of `{op.name}`")
 
     def _decide(self, value: Value, role: str) -> Value:
         if value not in self._reachable:
@@ -180,13 +188,6 @@ class _Pass(Builder):
         if value in self._trees:
             self._close(self._trees.pop(value))
         return self._marks[value] if value in self._reachable else _NONE
-
-
-def _role(op: Op, operand: Value) -> str:
-    if _AMOUNT in op.signature.addresses and operand in op.named(_AMOUNT):
-        return "an amount to signal or await"
-    is_address = operand in op.named(*op.signature.addresses) or op.signature.effect == "view"
-    return _ROLES.get(op.name) or ("an address" if is_address else f"an operand of `{op.name}`")
 
 
 def _decide(role: str, thread: Any, site: Any, marks: Any, value: Any) -> list[Any]:

@@ -1,10 +1,16 @@
 """Checks that a kernel's IR is well formed. A failure is a fault of pallasim's, not of the kernel's."""
 
+from collections.abc import Callable
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
 import numpy as np
 
 from pallasim.ir.dialects import SIGNATURES
 from pallasim.ir.kernel import Kernel
 from pallasim.ir.nodes import Block, Op, Value
+from pallasim.ir.signature import Signature
 from pallasim.ir.types import RefType
 
 
@@ -46,4 +52,35 @@ def _problem(op: Op, visible: set[Value]) -> str | None:
         shapes = {operand.type.shape for operand in operands}
         if shapes != {op.result.type.shape} and np.broadcast_shapes(*shapes) != op.result.type.shape:
             return "has a result whose shape does not follow from its operands"
-    return None
+    return _attribute_problem(op) if op.attributes or op.signature.attributes else None
+
+
+def _attribute_problem(op: Op) -> str | None:
+    tests = _attribute_tests(op.signature)
+    for name, value in op.attributes.items():
+        if name not in tests:
+            return f"has the unknown attribute `{name}`"
+        if not tests[name](value):
+            return f"has `{name}={value!r}`, which is not of type {op.signature.attribute_types[name]}"
+    return next(
+        (f"lacks the attribute `{name}`" for name in op.signature.attributes if name not in op.attributes), None
+    )
+
+
+@cache
+def _attribute_tests(signature: Signature) -> dict[str, Callable[[Any], bool]]:
+    return {name: _test_for(each) for name, each in signature.attribute_types.items()}
+
+
+def _test_for(annotation: Any) -> Callable[[Any], bool]:
+    """A container's elements are not tested. JAX passes NumPy's integers on, so they count as `int`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        return lambda value: True
+    if origin is Literal:
+        return arguments.__contains__
+    if origin in (Union, UnionType):
+        tests = [*map(_test_for, arguments)]
+        return lambda value: any(test(value) for test in tests)
+    classes = (int, np.integer) if annotation is int else origin or annotation
+    return lambda value: isinstance(value, classes)

@@ -1,15 +1,27 @@
-"""The operations of every target. Comments list attributes. Arithmetic means what `jax.lax` means by the name.
+"""The operations of every target. Arithmetic means what `jax.lax` means by the name.
 
 `flush` turns a subnormal float32 into a zero of its sign.
 """
 
+from collections.abc import Callable
+from typing import Any, Literal, get_args
+
+from pallasim.garbage.roles import BRANCH, LOOP_BOUND
+from pallasim.garbage.step import Rule
+from pallasim.garbage.trails import Cause
+from pallasim.ir.dialects.sparsecore import DirectAccess
 from pallasim.ir.signature import Signature
+from pallasim.ir.types import Allocation
+from pallasim.products import Product
 
 UNARY = """abs ceil clz cos exp exp2 expm1 floor flush is_finite log log1p log2 logistic neg not population_count
     reciprocal round_away round_even rsqrt sign sin sqrt square tan tanh""".split()  # noqa: SIM905
 BINARY = """add and atan2 div eq ge gt le lt max min mul ne nextafter or pow rem shift_left
     shift_right_arithmetic shift_right_logical sub xor""".split()  # noqa: SIM905
-REDUCTIONS = ["sum", "prod", "max", "min", "and", "or", "xor"]
+Reduction = Literal["sum", "prod", "max", "min", "and", "or", "xor"]
+REDUCTIONS = get_args(Reduction)
+
+_GUARDED = {"run": Callable, "guards": int}
 
 SIGNATURES = {
     **dict.fromkeys(UNARY, Signature("x", "elementwise")),
@@ -20,45 +32,59 @@ SIGNATURES = {
     "iota": Signature("", "pure"),  # one-dimensional
     "broadcast": Signature("x", "pure"),  # as in NumPy
     "reshape": Signature("x", "pure"),
-    "transpose": Signature("x", "pure"),  # permutation
-    "slice": Signature("x", "pure"),  # key: a tuple of slices
-    "concatenate": Signature("*parts", "pure"),  # axis
-    "bitcast": Signature("x", "pure"),  # axis: along which elements are packed
-    "reduce": Signature("x", "pure"),  # operation: one of REDUCTIONS; axes
-    "dot": Signature("left right *start", "pure"),  # dimensions: as lax.dot_general has them; product
-    "roll": Signature("x shift", "pure"),  # axis
-    # A `call` may have a `garbage_rule`. Without one, each of its elements may depend on all of its operands.
-    "call": Signature("*arguments", "pure"),  # function: from NumPy arrays to a sequence of them; label
-    "undefined_unless": Signature("x valid", "pure"),  # cause. It gives `x`, which is garbage where it is not valid
+    "transpose": Signature("x", "pure", attributes={"permutation": tuple[int, ...]}),
+    "slice": Signature("x", "pure", attributes={"key": tuple[slice | int, ...]}),
+    "concatenate": Signature("*parts", "pure", attributes={"axis": int}),
+    "bitcast": Signature("x", "pure", attributes={"axis": int}),  # elements are packed along the axis
+    "reduce": Signature("x", "pure", attributes={"operation": Reduction, "axes": tuple[int, ...]}),
+    # `dimensions` are as `lax.dot_general` has them.
+    "dot": Signature("left right *start", "pure", attributes={"dimensions": tuple, "product": Product}),
+    "roll": Signature("x shift", "pure", attributes={"axis": int}),
+    # `function` goes from NumPy arrays to a sequence of them. Without a rule, each element of a result may depend on
+    # all of the operands.
+    "call": Signature(
+        "*arguments", "pure", attributes={"function": Callable, "label": str}, optional={"garbage_rule": Rule | None}
+    ),
+    # It gives `x`, which is garbage where it is not valid.
+    "undefined_unless": Signature("x valid", "pure", attributes={"cause": Cause}),
     # Views. `index` has a stride for each sliced dimension, which takes a start and a size, and None for each
     # dimension that takes an index or an array of them. Dimensions that it leaves out stay whole.
-    "index": Signature("ref *positions", "view", addresses=("positions",)),  # strides
+    "index": Signature(
+        "ref *positions", "view", addresses=("positions",), attributes={"strides": tuple[int | None, ...]}
+    ),
     "mask_ref": Signature("ref mask", "view"),  # only the elements where the mask holds are touched
-    "reshape_ref": Signature("ref", "view"),
+    "reshape_ref": Signature("ref", "view", optional={"untiles": bool}),  # whether it joins a GPU buffer's tiles
     "pad_ref": Signature("ref", "view"),
-    "transpose_ref": Signature("ref", "view"),  # permutation
-    "bitcast_ref": Signature("ref", "view"),  # axis
+    "transpose_ref": Signature("ref", "view", attributes={"permutation": tuple[int, ...]}),
+    "bitcast_ref": Signature("ref", "view", attributes={"axis": int}),
     "choose_ref": Signature("which *refs", "view", addresses=("which",)),
-    "checked_choice": Signature("which", addresses=("which",)),  # count. The `which` of a `choose_ref`, in range
-    "alloc": Signature(),  # allocation
-    "free": Signature("*refs"),
+    # It gives the `which` of a `choose_ref`, in range.
+    "checked_choice": Signature("which", addresses=("which",), attributes={"count": int}),
+    "alloc": Signature(attributes={"allocation": Allocation}),
+    "free": Signature("*refs", optional={"last": bool}),  # whether a GPU kernel does nothing but wait after it
     # Its elements become garbage. With `source`, a view that is about to be copied into it, the rest is padding.
     "discard": Signature("ref *source", writes=("ref",)),
-    "load": Signature("ref", "read"),  # removable, if present: it does not happen unless its value is used
-    "store": Signature("ref value", writes=("ref",), data=("value",)),  # the value broadcasts
+    # A `removable` one does not happen unless its value is used.
+    "load": Signature("ref", "read", optional={"removable": Literal[True], "written_as": DirectAccess}),
+    # The value broadcasts.
+    "store": Signature("ref value", writes=("ref",), data=("value",), optional={"written_as": DirectAccess}),
     # Control flow. The region of `for` takes the counter and the carried values; `while` has a condition and a body.
-    "for": Signature("lower upper *carried"),  # unrolled, if present: the compiler sees a constant counter
+    # The compiler sees a constant counter in an `unrolled` loop.
+    "for": Signature(
+        "lower upper *carried", roles={"lower": LOOP_BOUND, "upper": LOOP_BOUND}, optional={"unrolled": Literal[True]}
+    ),
     "while": Signature("*carried"),
-    "switch": Signature("which"),  # a region for each value; the nearest one when out of range
-    "multiple_of": Signature("value", addresses=("value",)),  # divisors
-    "print": Signature("*values", ignores_garbage=True),  # render: from the values to text
-    "assert": Signature("failed", ignores_garbage=True),  # message; halts: whether the chip would
-    # run: a function of the thread, the site and the values, added to observe a launch
-    "probe": Signature("*values", ignores_garbage=True),
-    "unsupported": Signature(),  # what; help
+    "switch": Signature("which", roles={"which": BRANCH}),  # a region for each value; the nearest one when out of range
+    "multiple_of": Signature("value", addresses=("value",), attributes={"divisors": tuple[int, ...]}),
+    "print": Signature("*values", ignores_garbage=True, attributes={"render": Callable[..., str]}),
+    # `halts` is whether the chip would.
+    "assert": Signature("failed", ignores_garbage=True, attributes={"message": str, "halts": bool}),
+    # Added to observe a launch. `run` takes the thread, the site and the values. One without it starts a `counter`.
+    "probe": Signature("*values", ignores_garbage=True, optional={"run": Callable, "counter": int, "activity": Any}),
+    "unsupported": Signature(attributes={"what": str, "help": str}),
     # Added in following garbage. Each calls `run` with the thread, the site and its operands, but only if one of its
     # first `guards` operands is not zero. Otherwise it gives no marks, or the value that it was to decide on.
-    "garbage_of": Signature("*operands", "pure"),
-    "decide": Signature("marks value", "pure"),
-    "mark": Signature("marks ref"),
+    "garbage_of": Signature("*operands", "pure", attributes=_GUARDED),
+    "decide": Signature("marks value", "pure", attributes=_GUARDED),
+    "mark": Signature("marks ref", attributes=_GUARDED),
 }

@@ -8,7 +8,7 @@ from pallasim.ir.nodes import Op, Value
 from pallasim.ir.solver import propagate
 
 
-def tested_counts(kernel: Kernel) -> frozenset[Location]:
+def deciding_counts(kernel: Kernel) -> frozenset[Location]:
     """The sites of the `fetch_and_add` operations on whose result a branch or a `while` loop depends."""
     ops = list(kernel.walk())
     sources = {op.result: [op.site] for op in ops if op.name == "fetch_and_add"}
