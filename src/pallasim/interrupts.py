@@ -51,16 +51,15 @@ class Interrupts:
             if not self._users and _in_main_thread():
                 self._stop()
 
-    @contextmanager
-    def deferred(self) -> Iterator[None]:
-        """A signal that arrives in the meantime takes effect at the end."""
-        defers = _in_main_thread()
-        self._calls += defers
-        try:
-            yield
-        finally:
-            self._calls -= defers
-            if defers and self._pending and not self._calls:
+    def __enter__(self) -> None:
+        """Surrounds a call into XLA. A signal that arrives in the meantime takes effect at the end."""
+        if _in_main_thread():
+            self._calls += 1
+
+    def __exit__(self, *_: object) -> None:
+        if _in_main_thread():
+            self._calls -= 1
+            if self._pending and not self._calls:
                 self._deliver(self._pending)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
@@ -129,4 +128,4 @@ class Interrupts:
 
 
 def _in_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return threading.get_ident() == threading.main_thread().ident

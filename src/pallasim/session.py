@@ -261,6 +261,7 @@ def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Fil
 
     chip = devices.find_chip(settings.device, settings.precision)
 
+    import pallasim.llvm.jit  # noqa: F401  (with the other imports, so that no launch pauses for it)
     from pallasim.launch.options import Options
     from pallasim.launch.simulation import Simulation
 
@@ -279,7 +280,7 @@ def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Fil
     )
     simulation = Simulation(chip, options)
     simulation.raise_refusal, simulation.identify = errors.raise_refusal, errors.identified
-    simulation.around_call = _interrupts.deferred
+    simulation.around_call = lambda: _interrupts
     run = Run(simulation, settings, files, outer)
     observer = simulation.observer
     with streams.reporting():

@@ -1,4 +1,4 @@
-"""Meshes, device ids, types, and the gathering of devices."""
+"""Meshes, device ids and types."""
 
 import runpy
 import subprocess

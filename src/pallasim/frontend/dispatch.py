@@ -6,8 +6,8 @@ which simulation they belong to, and raises for them.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
@@ -21,6 +21,7 @@ from pallasim.frontend.own_failures import call_jax
 from pallasim.frontend.program.programs import Judge, Program, any_marked, copy_with_marks
 from pallasim.frontend.source_lines import definition_of
 from pallasim.frontend.translator import opened
+from pallasim.python_gc import rare_collections
 
 
 class Launcher(Judge, Protocol):
@@ -41,7 +42,8 @@ class Calls:
         self.current: Any = None  # the launcher's record of the call that is under way
         self.program = Program(chip)
         self._error: BaseException | None = None
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._all_ended = threading.Condition(self._lock)
 
     @staticmethod
     def of_module(module_context: Any, chip: Chip, find_launcher: Callable[[Chip], Launcher]) -> "Calls":
@@ -60,26 +62,32 @@ class Calls:
             self._error = error
             raise
 
-    @contextmanager
-    def calling(self) -> Iterator[Launcher]:
+    def call(self, run: Callable[..., Any], executable: Any, arguments: Sequence[Any]) -> Any:
         launcher = self._find_launcher(self.chip)
         with launcher.calling():
-            with self._changed:
-                self._changed.wait_for(lambda: self._launcher in (None, launcher))
-                if not self._count:
-                    self._launcher, self._error, self.current = launcher, None, launcher.begin_call()
-                self._count += 1
+            self._begin(launcher)
             try:
-                yield launcher
+                return self.program.call(launcher, self.current, executable, arguments, run)
             finally:
-                with self._changed:
-                    error = self._error
-                    self._count -= 1
-                    if not self._count:
-                        self._launcher = self._error = self.current = None
-                        self._changed.notify_all()
-                if error:
-                    raise error from None
+                self._end()
+
+    def _begin(self, launcher: Launcher) -> None:
+        with self._lock:
+            while self._count and self._launcher is not launcher:
+                self._all_ended.wait()
+            if not self._count:
+                self._launcher, self._error, self.current = launcher, None, launcher.begin_call()
+            self._count += 1
+
+    def _end(self) -> None:
+        with self._lock:
+            error = self._error
+            self._count -= 1
+            if not self._count:
+                self._launcher = self._error = self.current = None
+                self._all_ended.notify_all()
+        if error:
+            raise error from None
 
 
 class _WithoutLaunches(list[Any]):
@@ -112,7 +120,10 @@ def surround_calls(
 
 def _calls_in(keepalives: Any) -> Calls | None:
     """Those of a program that holds a launch."""
-    return next((each for each in keepalives or () if isinstance(each, Calls)), None)
+    for each in keepalives or ():
+        if isinstance(each, Calls):
+            return each
+    return None
 
 
 def _linearize(rule: Any, *arguments: Any, jaxpr: Any, **parameters: Any) -> Any:
@@ -134,7 +145,8 @@ def _lower_program(
     **options: Any,
 ) -> Any:
     """A program with no launch is remembered too, since it may make or get garbage that a later launch reads."""
-    lowered = lower(name, jaxpr, **options)
+    with rare_collections:
+        lowered = lower(name, jaxpr, **options)
     calls, chip = _calls_in(lowered.keepalive), simulated()
     names = list(options.get("result_names") or [None] * len(jaxpr.out_avals))[: _own_results.get()]
     if chip and not calls:
@@ -160,10 +172,7 @@ def _call(simulated: Callable[[], Chip | None], call: Any, executable: Any, *arg
     if isinstance(kept, _WithoutLaunches) and kept.calls.chip == simulated():
         program = kept.calls.program
         calls = kept.calls if program.makes_empty_arrays or program.gets_garbage(executable, arguments) else None
-    if calls is None:
-        return call(executable, *arguments)
-    with calls.calling() as launcher:
-        return calls.program.call(launcher, calls.current, executable, arguments, partial(call, executable))
+    return calls.call(call, executable, arguments) if calls else call(executable, *arguments)
 
 
 def _await_completion(handle: Any, executable: Any, buffers: Any, token: Any) -> None:

@@ -1,10 +1,11 @@
 """Lowers Pallas launches on the CPU to calls of the simulator."""
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import jax
 from jax._src import sharding_impls
@@ -45,12 +46,12 @@ class Simulator(Launcher, Protocol):
     def record(self, findings: Iterable[Finding]) -> None: ...
 
 
-@runtime_checkable
-class Surveyor(Protocol):
+class Surveyor(ABC):
     """Looks at launches instead of running them, even inside a simulation that starts later."""
 
     chip: Chip
 
+    @abstractmethod
     def survey(self, launch: Launch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]: ...
 
 
@@ -117,14 +118,15 @@ def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[
     launch = _describe(primitive, ctx, params, simulator.chip)
     if surveyor := next((each for each in reversed(owners) if isinstance(each, Surveyor)), None):
         return surveyor.survey(launch, primitive, ctx, operands)
-    ignored = []
+    ignored, refusals = [], []
     is_triton = simulator.chip.platform == "gpu" and target_module(simulator.chip).is_triton(launch)
     if not is_triton and (error := legality.refusal(launch, primitive, ctx, operands)):
         ignored = simulator.refuse(translate(launch), legality.refusal_finding(launch, error), error)
         # JAX stops at the first, so one that is ignored would hide the rest.
-        for refusal in every_refusal(launch, primitive, ctx, operands):
-            ignored += simulator.refuse(translate(launch), refusal.finding, refusal.error)
+        refusals = every_refusal(error, launch, primitive, ctx, operands)
     kernel = translate(launch)
+    for refusal in refusals:
+        ignored += simulator.refuse(kernel, refusal.finding, refusal.error)
     kernel.replicated = replicated_axes(ctx.avals_out, kernel.mesh)
     kernel.program_key = ctx.module_context.channel_iterator
     calls = Calls.of_module(ctx.module_context, simulator.chip, _simulator_of)
@@ -151,8 +153,9 @@ def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> L
 def _simulator_of(chip: Chip) -> Simulator:
     """The one that takes the launches of a function that was compiled for `chip`."""
     simulators = _simulators()
-    if simulator := next((each for each in simulators if each.chip == chip), None):
-        return simulator
+    for simulator in simulators:
+        if simulator.chip is chip or simulator.chip == chip:
+            return simulator
     if simulators and current_chip() == chip:
         raise ownership.overlap_error(simulators[0].chip, chip)
     here = f"under {_spelled(simulators[0].chip)}" if simulators else "outside any simulation"

@@ -83,7 +83,7 @@ def enclosing() -> list[Owner]:
 def owners() -> list[Owner]:
     """Those that may take a launch of the calling code. The last has the first claim."""
     entries = list(_entries)
-    is_contested = any(each.opener is not entries[0].opener for each in entries)
+    is_contested = len(entries) > 1 and any(each.opener is not entries[0].opener for each in entries)
     return (is_contested and enclosing()) or [each.owner for each in entries]
 
 

@@ -30,10 +30,8 @@ class Refusal:
     error: Exception
 
 
-def every_refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> list[Refusal]:
-    first = legality.refusal(launch, primitive, ctx, operands)
-    if first is None:
-        return []
+def every_refusal(first: Exception, launch: Launch, primitive: Any, ctx: Any, operands: Any) -> list[Refusal]:
+    """`first` is the one at which JAX's own lowering has stopped."""
     tolerant = _TolerantLowering(launch)
     with Patches() as patches:
         (tolerant.patch_gpu if launch.chip.platform == "gpu" else tolerant.patch_tpu)(patches)

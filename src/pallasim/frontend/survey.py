@@ -19,9 +19,9 @@ from jax._src.pallas.pallas_call import pallas_call_p
 
 from pallasim.chips import Chip
 from pallasim.findings import Location
-from pallasim.frontend import avals, tracing_errors
+from pallasim.frontend import avals, legality, tracing_errors
 from pallasim.frontend.devices.patches import Patches
-from pallasim.frontend.hooks import intercept
+from pallasim.frontend.hooks import Surveyor, intercept
 from pallasim.frontend.launches import Launch, translate
 from pallasim.frontend.placeholders import lower_to_placeholders
 from pallasim.frontend.refusals import Refusal, every_refusal
@@ -56,7 +56,7 @@ class _Traced:
     mesh: Any
 
 
-class Survey:
+class Survey(Surveyor):
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
         self.sightings: list[Sighting] = []
@@ -78,7 +78,9 @@ class Survey:
     def survey(self, launch: Launch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]:
         self._looking = True
         try:
-            refusals, kernel = every_refusal(launch, primitive, ctx, operands), translate(launch)
+            first = legality.refusal(launch, primitive, ctx, operands)
+            refusals = every_refusal(first, launch, primitive, ctx, operands) if first else []
+            kernel = translate(launch)
         finally:
             self._looking = False
         self._lowered.update((_identity(launch.params), _identity(launch.params)[:1]))

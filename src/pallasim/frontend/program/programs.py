@@ -88,15 +88,19 @@ class Program:
     ) -> Any:
         """Runs the executable, whose arguments and results include those of its refs."""
         kept, shift = self._inputs(executable, arguments), len(self._jaxpr.consts) - self._hoisted
-        marks = [_marks_of(each, judge) for each in kept]
+        marks = [_marks_of(each, judge) for each in kept] if _returned else [0] * len(kept)
         record.meets_garbage |= self.makes_empty_arrays or any(marks)
         # What the call may overwrite has to be copied before anyone knows whether it will be needed.
         saved = [
-            np.array(_as_numpy(each)).view if lost or isinstance(each, jax.Ref) else partial(_as_numpy, each)
+            np.array(_as_numpy(each)).view
+            if lost or (executable.mut and isinstance(each, jax.Ref))
+            else partial(_as_numpy, each)
             for each, lost in zip(kept, self._donated, strict=False)
         ]
-        results = run(*arguments)
+        results = run(executable, *arguments)
         returned = judge.end_call(record, lambda: self._translation, saved, marks)
+        if not (returned or _returned):
+            return results
         refs = executable.mut.out_mut if executable.mut else [None] * len(results)
         plain, owner = iter(results), weakref.ref(judge)
         for position, ref in enumerate(refs):
