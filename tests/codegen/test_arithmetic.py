@@ -12,7 +12,7 @@ from ir_programs import TIERS, bits, evaluate, typed
 from jax import lax
 
 from pallasim.codegen.elementwise import REDUCTIONS, ROWS
-from pallasim.dtypes import BOOL, bit_width, is_float, is_signed
+from pallasim.dtypes import BOOL, bit_width, bitcast, is_float, is_signed
 from pallasim.frontend.devices import find_chip
 from pallasim.ir import INDEX, constant
 from pallasim.ir.dialects.common import BINARY, UNARY
@@ -156,6 +156,18 @@ def test_the_layout_of_an_operand_does_not_show_in_the_last_bit(step):
     in_both_tiers([(partial(of_slice, name=name), [x]) for name in sorted(APPROXIMATE)])
 
 
+@pytest.mark.parametrize(("name", "limit"), [("exp", 110), ("exp2", 160)])
+def test_exponentials_are_close_over_their_whole_range(name, limit):
+    random = np.random.default_rng(8)
+    x = np.float32([*range(-limit, limit), *random.uniform(-limit, limit, 100_000), *random.normal(size=100_000)])
+    [got], exact = in_both_tiers([(on_arrays(name, np.float32), [x])]), getattr(np, name)(x.astype(np.float64))
+    finite = exact <= np.finfo(np.float32).max
+    assert np.isposinf(got[~finite]).all()
+    assert (abs(got[finite] - exact[finite]) <= 1.5 * np.spacing(exact[finite].astype(np.float32)).astype(float)).all()
+    powers_of_two = finite & (np.frexp(exact)[0] == 0.5)
+    np.testing.assert_array_equal(got[powers_of_two], exact[powers_of_two].astype(np.float32))
+
+
 def random_array(random, shape, dtype):
     if is_float(dtype):
         return random.normal(size=shape).astype(dtype)
@@ -189,6 +201,39 @@ def test_long_sums_add_up_in_one_order_in_both_tiers(shape):
     choices = [*((axis,) for axis in range(len(shape))), (0, 1), tuple(range(len(shape)))]
     for axes, got in zip(choices, in_both_tiers([(reduction("sum", axes), [x]) for axes in choices]), strict=True):
         np.testing.assert_allclose(got, x.sum(axes, np.float64), atol=1e-2)
+
+
+@pytest.mark.parametrize("length", [1, 2, 5, 64, 65, 200])
+def test_extremes_of_zeros_and_nans_are_alike_in_both_tiers(length):
+    x = np.random.default_rng(9).choice(np.float32([0.0, -0.0]), (20, length))
+    x[0, 0] = x[1, -1] = np.nan
+    cases = [(operation, axis) for operation in ("max", "min", "sum") for axis in (0, 1)]
+    results = in_both_tiers([(reduction(operation, (axis,)), [x]) for operation, axis in cases])
+    for (operation, axis), got in zip(cases, results, strict=True):
+        np.testing.assert_array_equal(got, getattr(x, operation)(axis))
+
+
+@pytest.mark.parametrize("axis", [0, -2, -1])
+def test_bitcasts(axis):
+    cases, expected = [], []
+    for source, target in itertools.permutations(map(jnp.dtype, ("float32", "uint32", "bfloat16", "int8", "int4")), 2):
+        x = random_array(np.random.default_rng(10), (8, 16, 72), source)
+        expected.append(bitcast(x, target, axis))
+        type = typed(expected[-1].shape, target)
+        cases.append((lambda sketch, x, type=type: sketch.value("bitcast", [x], type, axis=axis), [x]))
+    for got, wanted in zip(in_both_tiers(cases), expected, strict=True):
+        np.testing.assert_array_equal(bits(got), bits(wanted))
+
+
+@pytest.mark.parametrize("size", [5, 64, 100])
+def test_a_slice_of_repeats_crosses_their_seams(size):
+    x = random_array(np.random.default_rng(11), (3, size), np.dtype(np.float32))
+
+    def build(sketch, x):
+        whole = sketch.value("concatenate", [x] * 4, typed((3, 4 * size), np.float32), axis=1)
+        return sketch.value("slice", [whole], typed((3, 4 * size - 3), np.float32), key=np.s_[:, 3:])
+
+    np.testing.assert_array_equal(*in_both_tiers([(build, [x])]), np.tile(x, 4)[:, 3:])
 
 
 PRODUCTS = [

@@ -108,13 +108,15 @@ ROWS: dict[str, Row] = {
         "np.where(np.abs({0}) < numerics.LEAST_NORMAL, {0} * 0, {0})",
         native=lambda x: (abs(x) < numerics.LEAST_NORMAL).select(x * 0.0, x),
     ),
-    "logistic": Row("1 / (1 + np.exp(-{0}))", native=lambda x: 1 / (1 + (-x).ufunc(np.exp))),
+    "logistic": Row("1 / (1 + numerics.exp(-{0}))", native=lambda x: 1 / (1 + numerics.exp(-x))),
+    "exp": Row("numerics.exp({0})", native=numerics.exp),
+    "exp2": Row("numerics.exp2({0})", native=numerics.exp2),
     "reciprocal": Row("1 / {0}", native=lambda x: 1 / x),
     "rsqrt": Row("1 / np.sqrt({0})", native=lambda x: 1 / x.intrinsic("sqrt")),
     "round_away": Row("numerics.round_away({0})", native=lambda x: x.intrinsic("round")),
     "round_even": _exact("rint", "rint"),
     **{name: _exact(name, name) for name in ("ceil", "floor", "sqrt")},
-    **{each.__name__: _approximate(each) for each in (np.exp, np.exp2, np.expm1, np.log, np.log1p, np.log2)},
+    **{each.__name__: _approximate(each) for each in (np.expm1, np.log, np.log1p, np.log2)},
     **{each.__name__: _approximate(each) for each in (np.cos, np.sin, np.tan, np.tanh)},
 }
 

@@ -64,10 +64,8 @@ def _convert_python_scalar(source: Source, op: Op) -> str:
 
 
 def _reduce(source: Source, op: Op, x: str) -> str:
-    dtype = op.result.type.dtype
-    wide, ufunc = numerics.working_type(dtype), REDUCTIONS[op.attributes["operation"]]
-    reduce = partial(ufunc.reduce, axis=op.attributes["axes"], dtype=wide, initial=numerics.identity(ufunc, wide))
-    return _narrowed(source, f"{source.object(reduce)}(numerics.row_major({x}, {source.object(wide)}))", dtype)
+    reduce = partial(numerics.reduce, REDUCTIONS[op.attributes["operation"]], tuple(op.attributes["axes"]))
+    return _narrowed(source, f"{source.object(reduce)}({x})", op.result.type.dtype)
 
 
 def _dot(source: Source, op: Op, *operands: str) -> str:

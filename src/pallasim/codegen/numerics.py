@@ -1,14 +1,18 @@
 """Arithmetic where NumPy's differs from `jax.lax`'s. Generated code calls these."""
 
+import math
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from pallasim.codegen.exponentials import exp as exp
+from pallasim.codegen.exponentials import exp2 as exp2
 from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, is_integer, is_signed, raw_bits, unsigned
 from pallasim.products import widened
 
 LEAST_NORMAL = np.finfo(FLOAT32).smallest_normal
+_MOST_PARTIAL_RESULTS = 64
 
 
 def working_type(dtype: np.dtype) -> np.dtype:
@@ -104,6 +108,23 @@ def identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
     return dtype.type(low if ufunc is np.maximum else high)
 
 
-def row_major(x: Any, dtype: np.dtype) -> np.ndarray:
-    """The order in which NumPy adds floats depends on the layout, which must not show in results."""
-    return np.asarray(x if x.dtype == dtype else convert(x, dtype), order="C")
+def partial_results(length: int) -> int:
+    """How many a reduction of a row keeps, which take its elements in turn. They are then combined by halves."""
+    return min(_MOST_PARTIAL_RESULTS, 1 << (length - 1).bit_length())
+
+
+def reduce(ufunc: np.ufunc, axes: tuple[int, ...], x: Any) -> Any:
+    """In the working type. Floats are combined in the order of native code, whatever their layout."""
+    wide = working_type(x.dtype)
+    x, start = np.asarray(x if x.dtype == wide else convert(x, wide), order="C"), identity(ufunc, wide)
+    kept = tuple(size for axis, size in enumerate(x.shape) if axis not in axes)
+    length = math.prod(x.shape[axis] for axis in axes)
+    if not is_float(wide) or length < 2 or math.prod(x.shape[min(axes) :]) != length:
+        return ufunc.reduce(x, axes, wide, initial=start)
+    rows, count = x.reshape(-1, length), partial_results(length)
+    if length % count:
+        rows = np.concatenate([rows, np.full((len(rows), -length % count), start)], 1)
+    results = ufunc.reduce(rows.reshape(len(rows), rows.shape[1] // count, count), 1, initial=start).T.copy()
+    while count := count // 2:
+        results = ufunc(results[:count], results[count:])
+    return results.reshape(kept)[()]

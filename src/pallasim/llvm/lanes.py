@@ -101,6 +101,9 @@ class Lanes:
     def __rtruediv__(self, other: Any) -> Lanes:
         return self.constant(other) / self
 
+    def __lshift__(self, count: Any) -> Lanes:
+        return self.binary("shl", count)
+
     def __rshift__(self, count: Any) -> Lanes:
         return self.binary("ashr" if is_signed(self.dtype) else "lshr", count)
 
@@ -171,16 +174,17 @@ class Lanes:
         halves = ", ".join(order[: self.width]), ", ".join(order[self.width :])
         return [self.like(f"shufflevector {self}, {other}, <{self.width} x i32> <{half}>") for half in halves]
 
-    def part(self, first: int, width: int) -> Lanes:
-        """These lanes. Any beyond the last are zero, unless this is a scalar."""
+    def part(self, first: int, width: int, padding: Any = 0) -> Lanes:
+        """These lanes, with `padding` in any beyond the last."""
         if (first, width) == (0, self.width):
             return self
         if self.width == 1:
-            return self.spread(width)
+            return self.like(f"insertelement {self.constant(padding).spread(width)}, {self}, i32 0", None, width)
         if width == 1:
             return self.like(f"extractelement {self}, i32 {first}", None, 1)
         order = ", ".join(f"i32 {min(lane, self.width)}" for lane in range(first, first + width))
-        return self.like(f"shufflevector {self}, {self.type} zeroinitializer, <{width} x i32> <{order}>", None, width)
+        beyond = self.constant(padding).spread(self.width)
+        return self.like(f"shufflevector {self}, {beyond}, <{width} x i32> <{order}>", None, width)
 
     def regrouped(self, dtype: np.dtype) -> Lanes:
         """The same bytes, as more or fewer lanes."""

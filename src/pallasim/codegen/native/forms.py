@@ -21,6 +21,8 @@ def has_form(op: Op) -> bool:
         return True
     if op.name == "slice":
         return all(isinstance(part, slice) for part in op.attributes["key"])
+    if op.name == "bitcast":
+        return layouts.can_bitcast(op)
     if op.name == "reinterpret":
         return bit_width(dtypes[0]) >= 8
     if op.name == "convert" and dtypes[0].itemsize == 1:
@@ -68,6 +70,7 @@ _FORMS: dict[str, Callable[..., Array]] = {
     "transpose": layouts.transpose,
     "slice": layouts.sliced,
     "concatenate": layouts.concatenate,
+    "bitcast": layouts.bitcast,
     "reduce": reductions.reduce,
     "scan": reductions.scan,
     "dot": products.dot,

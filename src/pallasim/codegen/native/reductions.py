@@ -1,43 +1,69 @@
 """The native forms of reductions and scans."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from pallasim.codegen import numerics
 from pallasim.codegen.elementwise import REDUCTIONS, ROWS
-from pallasim.codegen.native import arrays
-from pallasim.codegen.native.arrays import Array
+from pallasim.codegen.native import arrays, layouts
+from pallasim.codegen.native.arrays import Array, Index
 from pallasim.codegen.native.conversions import converted
 from pallasim.codegen.native.frame import Frame
 from pallasim.ir import ArrayType
-from pallasim.llvm import numpy_loops
+from pallasim.llvm.lanes import Lanes
+
+
+def _combining(operation: str) -> Callable[[Lanes, Lanes], Lanes]:
+    combine = ROWS[{"sum": "add", "prod": "mul"}.get(operation, operation)].native
+    assert combine is not None
+    return combine
 
 
 def reduce(frame: Frame, type: ArrayType, x: Array, operation: str, axes: tuple[int, ...]) -> Array:
-    """Makes the calls of the ufunc's loop that its `reduce` makes, so that floats add up in the same order."""
-    wide, shape, ufunc = numerics.working_type(type.dtype), x.type.shape, REDUCTIONS[operation]
-    outer, inner = math.prod(shape[: min(axes)]), math.prod(shape[max(axes) + 1 :])
-    length, item = math.prod(shape[axis] for axis in axes), wide.itemsize
-    terms = frame.address_of(converted(frame, x, wide))
-    slot = frame.temporary(replace(type, dtype=wide))
-    results = frame.place(slot).address
-    frame.put(slot, frame.constant(numerics.identity(ufunc, wide), ArrayType((), wide)))
-    assembly = frame.assembly
-    with assembly.counting(0, outer) as row:
-        first, result = terms + row * (length * inner * item), results + row * (inner * item)
-        if inner == 1:
-            numpy_loops.call(assembly, ufunc, wide, [result, first, result], [length], [0, item, 0])
-        else:
-            with assembly.counting(0, length) as term:
-                numpy_loops.call(
-                    assembly, ufunc, wide, [result, first + term * (inner * item), result], [inner], [item] * 3
-                )
+    """Over neighbouring axes, in the order of `numerics.reduce`."""
+    assembly, wide, shape, combine = (
+        frame.assembly,
+        numerics.working_type(type.dtype),
+        x.type.shape,
+        _combining(operation),
+    )
+    before, length, after = shape[: min(axes)], math.prod(shape[axis] for axis in axes), shape[max(axes) + 1 :]
+    after = after if math.prod(after) > 1 else ()
+    if shape != (*before, length, *after):
+        x = layouts.reshape(frame, replace(x.type, shape=(*before, length, *after)), x)
+    x, start = converted(frame, x, wide), assembly.constant(numerics.identity(REDUCTIONS[operation], wide), wide)
+
+    def down_columns(index: Index, width: int) -> Lanes:
+        def step(position: Any, totals: list[Lanes]) -> list[Lanes]:
+            return [combine(totals[0], x.at([*index[: len(before)], position, *index[len(before) :]], width))]
+
+        return assembly.carrying(0, length, 1, [start.spread(width)], step)[0]
+
+    def along_row(index: Index, width: int) -> Lanes:
+        count = numerics.partial_results(length)
+        total, rest = start.spread(count), length % count
+
+        def step(position: Any, totals: list[Lanes]) -> list[Lanes]:
+            return [combine(totals[0], x.at([*index, position], count))]
+
+        if length >= count:
+            [total] = assembly.carrying(0, length - rest, count, [total], step)
+        if rest:
+            total = combine(total, x.at([*index, length - rest], rest).spread(rest).part(0, count, start))
+        while count := count // 2:
+            total = combine(total.part(0, count), total.part(count, count))
+        return total
+
+    slot, results = frame.temporary(replace(type, dtype=wide)), ArrayType((*before, *after), wide)
+    place = arrays.dense(frame.place(slot).address, results)
+    place.fill(results.shape, Array(results, down_columns if after else along_row), arrays.WIDEST if after else 1)
     return converted(frame, frame.get(slot), type.dtype)
 
 
 def scan(frame: Frame, type: ArrayType, x: Array, operation: str) -> Array:
-    combine = ROWS["add" if operation == "sum" else operation].native
-    assert combine is not None
+    combine = _combining(operation)
     slot = frame.put(frame.temporary(type), x)
     item, place = type.dtype.itemsize, frame.place(slot)
     if type.shape[-1] > 1:
