@@ -1,6 +1,6 @@
-"""Holds back Python's collector of cycles while a kernel is lowered or run.
+"""Holds back Python's collector of cycles while modules are imported and a kernel is lowered or run.
 
-Both make many objects. Each full collection that those set off walks all of JAX's objects too, which takes some 50 ms.
+All make many objects. Each full collection that those set off walks all of JAX's objects too, which takes some 50 ms.
 """
 
 import gc

@@ -16,6 +16,7 @@ from pallasim.exits import report_before_exits
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
 from pallasim.forks import ForkLog
 from pallasim.interrupts import Interrupts
+from pallasim.python_gc import rare_collections
 from pallasim.report import terminal
 from pallasim.report.progress import ProgressBar
 from pallasim.report.reports import Report
@@ -257,13 +258,14 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
 
 def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Run:
     files = Files.checked(settings.report, settings.trace)
-    from pallasim.frontend import devices
+    with rare_collections:
+        from pallasim.frontend import devices
 
-    chip = devices.find_chip(settings.device, settings.precision)
+        chip = devices.find_chip(settings.device, settings.precision)
 
-    import pallasim.llvm.jit  # noqa: F401  (with the other imports, so that no launch pauses for it)
-    from pallasim.launch.options import Options
-    from pallasim.launch.simulation import Simulation
+        import pallasim.llvm.jit  # noqa: F401  (with the other imports, so that no launch pauses for it)
+        from pallasim.launch.options import Options
+        from pallasim.launch.simulation import Simulation
 
     outer = next(reversed(_enclosing_runs()), None) if counts_in_outer else None
     own_events = (gathered_for or files).events_to_keep(settings.record)

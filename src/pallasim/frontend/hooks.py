@@ -27,8 +27,10 @@ from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
 from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.refusals import every_refusal
 from pallasim.frontend.source_lines import launch_site
+from pallasim.frontend.splitting import split_arrays_on_the_host
 from pallasim.frontend.translator import kernel_jaxprs
 from pallasim.ir import DeviceMesh, Kernel
+from pallasim.python_gc import rare_collections
 
 _PRIMITIVES = (pallas_call_p, mpmd_map_p)
 _REAL_LOWERINGS = {"tpu": "mosaic", "gpu": "mosaic_gpu"}
@@ -67,10 +69,11 @@ def _compiler_error(text: str) -> Exception:
 def intercept(simulator: Simulator | Surveyor, devices: int | None) -> Iterator[None]:
     """Shows the chip to the program, and hands its launches to `simulator`."""
     with ownership.owning(simulator, devices), impersonate(simulator.chip, devices):
-        versions.require_jax_for(simulator.chip.platform)
-        # Imported here, so that the first launch does not take the blame for them.
-        importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[simulator.chip.platform]}.pallas_call_registration")
-        target_module(simulator.chip)
+        with rare_collections:
+            versions.require_jax_for(platform := simulator.chip.platform)
+            # Imported here, so that the first launch does not take the blame for them.
+            importlib.import_module(f"jax._src.pallas.{_REAL_LOWERINGS[platform]}.pallas_call_registration")
+            target_module(simulator.chip)
         with _hooks:
             yield
 
@@ -80,6 +83,7 @@ def _install(patches: Patches) -> None:
     ownership.follow_workers(patches, _record_uncaught)
     keep_backward_lines(patches)
     treat_pinned_buffers_as_arrays(patches)
+    split_arrays_on_the_host(patches)
     explain_refused_collectives(patches, _refuse_collective)
     for primitive in _PRIMITIVES:
         patches.lower_on_cpu(primitive, partial(_lower, primitive))

@@ -21,6 +21,7 @@ class Names(NamedTuple):
 EVERY_CHIP = (
     Names("ad_util", "zeros_like_aval"),
     Names("api"),
+    Names("array", "shard_device_array"),
     Names("checkify", "Error._metadata Error._payload Error._pred"),
     Names("compiler", "get_compile_options"),
     Names("config", "_check_vma jax_platforms traceback_filtering"),
@@ -38,7 +39,7 @@ EVERY_CHIP = (
     Names("interpreters.mlir", "LoweringResult._replace lower_fun lower_jaxpr_to_module register_lowering"),
     Names("interpreters.partial_eval", "dce_jaxpr"),
     Names("interpreters.pxla", "ExecuteReplicated.__call__ ExecuteReplicated._handle_token_bufs"),
-    Names("interpreters.pxla", "ExecuteReplicated.has_unordered_effects ExecuteReplicated.keepalive"),
+    Names("interpreters.pxla", "ExecuteReplicated.has_unordered_effects ExecuteReplicated.keepalive batched_device_put"),
     Names("lax.control_flow.conditionals", "cond_p platform_index_p"),
     Names("lax.parallel", "check_unreduced_args"),
     Names("lib", "_jax.PjitFunctionCache.clear_all"),
