@@ -160,7 +160,9 @@ def test_the_layout_of_an_operand_does_not_show_in_the_last_bit(step):
 def test_exponentials_are_close_over_their_whole_range(name, limit):
     random = np.random.default_rng(8)
     x = np.float32([*range(-limit, limit), *random.uniform(-limit, limit, 100_000), *random.normal(size=100_000)])
-    [got], exact = in_both_tiers([(on_arrays(name, np.float32), [x])]), getattr(np, name)(x.astype(np.float64))
+    got, *pieces = in_both_tiers([(on_arrays(name, np.float32), [each]) for each in (x, *np.array_split(x, 20))])
+    np.testing.assert_array_equal(np.concatenate(pieces), got)
+    exact = getattr(np, name)(x.astype(np.float64))
     finite = exact <= np.finfo(np.float32).max
     assert np.isposinf(got[~finite]).all()
     assert (abs(got[finite] - exact[finite]) <= 1.5 * np.spacing(exact[finite].astype(np.float32)).astype(float)).all()

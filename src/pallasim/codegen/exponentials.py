@@ -3,12 +3,15 @@
 NumPy's own loops cannot be fused with their neighbours, and on most processors its `exp2` takes one element at a time.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import FLOAT32, UINT32
-from pallasim.llvm.lanes import Lanes
+from pallasim.llvm.assembly import Assembly
+from pallasim.llvm.lanes import WIDEST, Lanes
 
 # The polynomials of least relative error, from the first power up, for exponents of two between -1/2 and 1/2.
 _EXP = (1.0, 0.49999994, 0.166664317, 0.0416680016, 0.0083741555, 0.00138436537)
@@ -20,19 +23,46 @@ _LOG2_E = 1.4426950408889634
 _LN2_HIGH = 355 / 512  # short enough that its product with an exponent is exact
 _LN2_LOW = 0.6931471805599453 - _LN2_HIGH
 
+_WORTH_COMPILING = 1 << 14  # elements; NumPy takes a pass over them for each step of a formula
+
 
 def exp(x: Any) -> Any:
+    return _evaluated(_exp, np.exp, x)
+
+
+def exp2(x: Any) -> Any:
+    return _evaluated(_exp2, np.exp2, x)
+
+
+def _evaluated(formula: Callable[[Any], Any], for_other_types: np.ufunc, x: Any) -> Any:
     if x.dtype != FLOAT32:
-        return x.ufunc(np.exp) if isinstance(x, Lanes) else np.exp(x)
+        return x.ufunc(for_other_types) if isinstance(x, Lanes) else for_other_types(x)
+    if isinstance(x, Lanes) or x.size <= _WORTH_COMPILING:
+        return formula(x)
+    padded = np.concatenate([x.ravel(), np.zeros(-x.size % WIDEST, FLOAT32)])
+    _in_place(formula)(padded.ctypes.data, padded.nbytes)
+    return padded[: x.size].reshape(x.shape)
+
+
+@cache
+def _in_place(formula: Callable[[Any], Any]) -> Callable[..., None]:
+    from pallasim.llvm import jit
+
+    assembly = Assembly(2)
+    start, size = assembly.parameters
+    with assembly.counting(0, size, WIDEST * FLOAT32.itemsize) as offset:
+        (start + offset).store(formula((start + offset).load(FLOAT32, WIDEST)))
+    return jit.compile_for_good(assembly)
+
+
+def _exp(x: Any) -> Any:
     x, vanishes = _in_range(x, -105, 89)
     rounded = x * _LOG2_E + _ROUNDER
     whole = rounded - _ROUNDER
     return _scaled(_polynomial(x - whole * _LN2_HIGH - whole * _LN2_LOW, _EXP), rounded, vanishes)
 
 
-def exp2(x: Any) -> Any:
-    if x.dtype != FLOAT32:
-        return x.ufunc(np.exp2) if isinstance(x, Lanes) else np.exp2(x)
+def _exp2(x: Any) -> Any:
     x, vanishes = _in_range(x, -151, 129)
     rounded = x + _ROUNDER
     return _scaled(_polynomial(x - (rounded - _ROUNDER), _EXP2), rounded, vanishes)

@@ -9,10 +9,10 @@ import numpy as np
 from pallasim.codegen.exponentials import exp as exp
 from pallasim.codegen.exponentials import exp2 as exp2
 from pallasim.dtypes import BOOL, FLOAT32, bit_width, is_float, is_integer, is_signed, raw_bits, unsigned
+from pallasim.llvm.lanes import WIDEST
 from pallasim.products import widened
 
 LEAST_NORMAL = np.finfo(FLOAT32).smallest_normal
-_MOST_PARTIAL_RESULTS = 64
 
 
 def working_type(dtype: np.dtype) -> np.dtype:
@@ -110,7 +110,7 @@ def identity(ufunc: np.ufunc, dtype: np.dtype) -> Any:
 
 def partial_results(length: int) -> int:
     """How many a reduction of a row keeps, which take its elements in turn. They are then combined by halves."""
-    return min(_MOST_PARTIAL_RESULTS, 1 << (length - 1).bit_length())
+    return min(WIDEST, 1 << (length - 1).bit_length())
 
 
 def reduce(ufunc: np.ufunc, axes: tuple[int, ...], x: Any) -> Any:

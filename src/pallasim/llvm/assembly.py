@@ -111,34 +111,37 @@ class Assembly:
         if type(lower) is type(upper) is int and lower < upper <= lower + step:
             yield lower
             return
-        before, head, latch, after = self._label, self.label(), self.label(), self.label()
-        following = f"%v{next(self._numbers)}"
-        self.jump(head)
-        self.start(head)
-        counter = self.frame.like(f"phi i64 [{self.constant(lower).name}, %{before}], [{following}, %{latch}]")
-        self.require(counter < upper, after, likely=False)
-        yield counter
-        self.jump(latch)
-        self.start(latch)
-        self.do(f"{following} = add nsw {counter}, {step}")
-        self.jump(head)
-        self.start(after)
+        with self._loop(lower, upper, step, []) as counter:
+            yield counter
 
     def carrying(
-        self, lower: Any, upper: Any, step: int, initial: list[Lanes], body: Callable[[Any, list[Lanes]], list[Lanes]]
+        self, lower: int, upper: Any, step: int, initial: list[Lanes], body: Callable[[Any, list[Lanes]], list[Lanes]]
     ) -> list[Lanes]:
         """A loop over a range that is not empty, which keeps values in registers. `body` gives their next ones."""
-        if type(lower) is type(upper) is int and upper <= lower + step:
+        if type(upper) is int and upper <= lower + step:
             return body(lower, initial)
-        before, head, after, firsts = self._label, self.label(), self.label(), [self.constant(lower), *initial]
-        self.jump(head)
+        values = list(initial)
+        with self._loop(lower, upper, step, values) as counter:
+            values[:] = body(counter, values)
+        return values
+
+    @contextmanager
+    def _loop(self, lower: Any, upper: Any, step: int, carried: list[Lanes]) -> Iterator[Lanes]:
+        """It tests at the end, which takes the fewest blocks, and LLVM's time grows with their number.
+
+        `carried` has the first values on entry, the current ones inside, and the next ones when the body ends.
+        """
+        before, head, after, first = self._label, self.label(), self.label(), self.constant(lower)
+        if carried or (type(lower) is type(upper) is int and lower < upper):
+            self.jump(head)
+        else:
+            self.do(f"br {first < upper}, label %{head}, label %{after}")
         self.start(head)
-        counter, *values = (each.like(f"phi {each.type} [{each.name}, %{before}]") for each in firsts)
-        position = len(self._lines) - len(firsts)
-        results = body(counter, values)
+        position = len(self._lines)
+        counter, *carried[:] = [each.like(f"phi {each.type} [{each.name}, %{before}]") for each in (first, *carried)]
+        yield counter
         following = counter.binary("add nsw", step)
-        for number, each in enumerate([following, *results]):
-            self._lines[position + number] += f", [{each.name}, %{self._label}]"
+        for line, each in enumerate([following, *carried], position):
+            self._lines[line] += f", [{each.name}, %{self._label}]"
         self.do(f"br {following < upper}, label %{head}, label %{after}")
         self.start(after)
-        return results

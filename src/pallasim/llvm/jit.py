@@ -12,6 +12,7 @@ from pallasim.llvm.processors import Processor, host
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 _TARGET = llvm.Target.from_triple(llvm.get_process_triple())
+_lasting_code = ExitStack()  # never closed
 
 
 def compile_function(
@@ -31,3 +32,8 @@ def compile_function(
     engine.finalize_object()
     words = [ctypes.c_void_p] * len(assembly.parameters)
     return ctypes.CFUNCTYPE(None, *words)(engine.get_function_address("region"))
+
+
+def compile_for_good(assembly: Assembly, processor: Processor | None = None) -> Callable[..., None]:
+    """Optimised, and for the life of the process. For functions of which there are only a few kinds."""
+    return compile_function(assembly, True, _lasting_code, processor)

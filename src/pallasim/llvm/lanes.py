@@ -13,6 +13,7 @@ from pallasim.llvm import numpy_loops
 if TYPE_CHECKING:
     from pallasim.llvm.assembly import Assembly
 
+WIDEST = 64  # lanes at a time. Half as many compile a quarter faster, and run up to a third slower
 WORD = np.dtype(np.int64)
 BYTE = np.dtype(np.uint8)
 FLOAT64 = np.dtype(np.float64)

@@ -8,7 +8,6 @@ A panel holds words of 32 bits. A word is one float32, or the bfloat16 factors o
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
@@ -21,7 +20,6 @@ from pallasim.llvm.lanes import Lanes, transposed_square
 from pallasim.llvm.processors import Processor, host
 
 _PANEL_DEPTH = 128  # in words
-_compiled_code = ExitStack()  # never closed: there are only a few kinds of kernel
 
 # An address, and the bytes from one row to the next. Each is an integer or `Lanes`.
 Matrix = tuple[Any, Any]
@@ -101,7 +99,7 @@ def _has_dense_rows(x: np.ndarray) -> bool:
 def _compiled(assembly: Assembly, processor: Processor) -> Callable[..., None]:
     from pallasim.llvm import jit
 
-    return jit.compile_function(assembly, True, _compiled_code, processor)
+    return jit.compile_for_good(assembly, processor)
 
 
 def _at_most(x: Lanes, limit: Any) -> Lanes:

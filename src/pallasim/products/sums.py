@@ -6,7 +6,6 @@ not normalised. NumPy would take a hundred times as long, so the loop is native 
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 
@@ -20,7 +19,6 @@ from pallasim.subnormals import subnormals
 
 _COLUMNS = 32  # at a time
 _EXPONENT = 0x7FF << 52
-_compiled_code = ExitStack()  # never closed: there are only a few kinds of sum
 
 
 @dataclass(frozen=True)
@@ -122,4 +120,4 @@ def _compiled(terms: int, kept_bits: int, accumulator: np.dtype) -> Callable[[in
         unit = _power(exact, int(limits.minexp)) * 2.0 ** -min(kept_bits, int(limits.nmant))
         after = (exact / unit).intrinsic("rint" if accumulator == FLOAT16 else "trunc") * unit
         place.store((abs(after) > float(limits.max)).select(after * np.inf, after))
-    return jit.compile_function(assembly, True, _compiled_code)
+    return jit.compile_for_good(assembly)

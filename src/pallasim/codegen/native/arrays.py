@@ -12,9 +12,9 @@ import numpy as np
 
 from pallasim.ir import ArrayType, Type
 from pallasim.llvm.assembly import Assembly
+from pallasim.llvm.lanes import WIDEST as WIDEST
 from pallasim.llvm.lanes import Lanes, transposed_square
 
-WIDEST = 64  # lanes at a time
 BUFFER = "a buffer"  # among what an array holds, if a store could change its elements
 
 # A position along each axis, known or not. Lanes start there and run along the last axis.
