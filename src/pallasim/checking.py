@@ -10,10 +10,10 @@ from pallasim import errors
 from pallasim.findings import Finding, FindingSet, Location, UsageError
 from pallasim.launch.ignoring import is_ignored, unsilenced
 from pallasim.report.verdicts import Verdict, merged_findings
-from pallasim.settings import Settings, split_names
+from pallasim.settings import UserSettings, split_names
 
 if TYPE_CHECKING:
-    from pallasim.frontend.survey import Sighting, Survey
+    from pallasim.frontend.survey import SeenLaunch, Survey
 
 
 def check(
@@ -46,13 +46,13 @@ def check(
             from pallasim.frontend.survey import lower
 
             lower(function, args)
-        verdicts += judge(survey.sightings, settings)
+        verdicts += judge(survey.launches, settings)
     if not verdicts:
         warnings.warn("the function launches no kernel, so nothing was checked", stacklevel=2)
     return merged_findings(verdicts)
 
 
-def settings_for_each(device: object, devices: int | None, ignore: str | Iterable[str]) -> list[Settings]:
+def settings_for_each(device: object, devices: int | None, ignore: str | Iterable[str]) -> list[UserSettings]:
     """Refuses a bad name or option before any chip is checked."""
     from pallasim.frontend.devices import find_chip
 
@@ -60,11 +60,11 @@ def settings_for_each(device: object, devices: int | None, ignore: str | Iterabl
     if not names:
         raise UsageError('name at least one device, such as "tpu-v6e"')
     codes = split_names("ignore", ignore)
-    return [Settings(name, devices, ignore=codes) for name in names]
+    return [UserSettings(name, devices, ignore=codes) for name in names]
 
 
 @contextmanager
-def surveying(settings: Settings) -> Iterator["Survey"]:
+def surveying(settings: UserSettings) -> Iterator["Survey"]:
     """Collects the kernels of a block, each of which returns placeholders instead of running."""
     from pallasim.frontend.devices import find_chip
     from pallasim.frontend.survey import Survey
@@ -74,23 +74,24 @@ def surveying(settings: Settings) -> Iterator["Survey"]:
         yield survey
 
 
-def judge(sightings: Sequence["Sighting"], settings: Settings) -> list[Verdict]:
+def judge(launches: Sequence["SeenLaunch"], settings: UserSettings) -> list[Verdict]:
     verdicts = []
-    for each in sightings:
+    for each in launches:
         findings = FindingSet(unsilenced(_findings_of(each), each.kernel))
         kept = [finding for finding in findings if not is_ignored(finding, settings.ignore)]
         verdicts.append(Verdict(each.name, each.site, each.operands, each.chip.name, tuple(kept)))
     return verdicts
 
 
-def _findings_of(sighting: "Sighting") -> list[Finding]:
+def _findings_of(launch: "SeenLaunch") -> list[Finding]:
     from pallasim.rules import bounds, check_kernel
 
-    kernel, chip = sighting.kernel, sighting.chip
-    refused = [errors.identified(each.finding, each.error) for each in sighting.refusals]
+    kernel, chip = launch.kernel, launch.chip
+    refused = [errors.identified(each.finding, each.error) for each in launch.refusals]
     if kernel is None:
-        what = f"`{sighting.name}`, which the program traces but never lowers"
-        return refused or [_unchecked(sighting.site, what, "lower it, as with `jax.jit(f).lower(...)`")]
+        what = f"`{launch.name}`, which the program traces but never lowers"
+        unchecked = _unchecked(launch.site, what, "lower it, as with `jax.jit(f).lower(...)`")
+        return refused or [replace(unchecked, notes=(f"lowering it alone raised {launch.error!r:.200}",))]
     found = [*check_kernel(kernel, chip, refused=bool(refused)), *bounds.check(kernel, chip)]
     # A rule that mirrors JAX's refusal of a line explains it better.
     codes = {each.code for each in refused}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 @dataclass
-class Call:
+class DecoratedCall:
     """The simulation of one call of a decorated function."""
 
     step: Callable[[], AbstractContextManager[object]]  # opens it to launches, while the body runs
@@ -18,7 +18,7 @@ class Call:
     expects_launch: bool = True
 
 
-Start = Callable[[], AbstractContextManager[Call]]
+Start = Callable[[], AbstractContextManager[DecoratedCall]]
 Function = Callable[..., Any]
 
 _SPECIAL_METHODS = ("__init__", "__call__")
@@ -34,8 +34,8 @@ def cover_class(cls: type, start: Start, is_inside: Callable[[], bool]) -> type:
     """Covers the public methods, inherited ones too. One that another calls shares its simulation."""
 
     @contextmanager
-    def start_once() -> Iterator[Call]:
-        with nullcontext(Call(nullcontext, lambda: None)) if is_inside() else start() as call:
+    def start_once() -> Iterator[DecoratedCall]:
+        with nullcontext(DecoratedCall(nullcontext, lambda: None)) if is_inside() else start() as call:
             call.expects_launch = False
             yield call
 

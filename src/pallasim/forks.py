@@ -14,7 +14,7 @@ _LENGTH = struct.Struct("Q")
 
 
 @dataclass(frozen=True)
-class Entry:
+class ChildFindings:
     run: int  # the number of the run that the child inherited
     findings: list[Finding]
     launches: int
@@ -26,14 +26,14 @@ class ForkLog:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._offset = 0
-        self._unclaimed: list[Entry] = []
+        self._unclaimed: list[ChildFindings] = []
         self._lock = threading.Lock()
 
     def write(self, run: int, findings: list[Finding], launches: int) -> None:
-        data = pickle.dumps(Entry(run, findings, launches))
+        data = pickle.dumps(ChildFindings(run, findings, launches))
         self._file.write(_LENGTH.pack(len(data)) + data)
 
-    def take(self, wanted: Callable[[int], bool]) -> list[Entry]:
+    def take(self, wanted: Callable[[int], bool]) -> list[ChildFindings]:
         """Removes and returns the entries of the wanted runs."""
         with self._lock:
             while entry := self._next():
@@ -42,7 +42,7 @@ class ForkLog:
             self._unclaimed = [each for each in self._unclaimed if not wanted(each.run)]
         return taken
 
-    def _next(self) -> Entry | None:
+    def _next(self) -> ChildFindings | None:
         """None also while a child is in the middle of one."""
         header = os.pread(self._file.fileno(), _LENGTH.size, self._offset)
         if len(header) < _LENGTH.size:

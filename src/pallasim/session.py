@@ -18,9 +18,10 @@ from pallasim.forks import ForkLog
 from pallasim.interrupts import Interrupts
 from pallasim.python_gc import rare_collections
 from pallasim.report import terminal
+from pallasim.report.output import notebook_frame, write_files
 from pallasim.report.progress import ProgressBar
 from pallasim.report.reports import Report
-from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, Settings, default_threads
+from pallasim.settings import DEFAULT_TIMEOUT, FileName, Files, UserSettings, default_threads
 
 if TYPE_CHECKING:
     from pallasim.frontend.devices.patches import SharedPatches
@@ -33,7 +34,7 @@ _run_numbers = itertools.count()
 class Run:
     """What a simulation has seen so far."""
 
-    def __init__(self, simulation: "Simulation", settings: Settings, files: Files, outer: "Run | None") -> None:
+    def __init__(self, simulation: "Simulation", settings: UserSettings, files: Files, outer: "Run | None") -> None:
         self._simulation = simulation
         self._settings = settings
         self._files = files
@@ -122,7 +123,7 @@ class Run:
         )
 
     def _repr_html_(self) -> str:
-        return self._report().as_frame()
+        return notebook_frame(self._report())
 
     def _debug(self, snapshot: Snapshot) -> None:
         from pallasim.report.debugger import debug
@@ -135,7 +136,7 @@ class Run:
 class Simulate:
     """What `simulate` returns: a context manager, and a decorator."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: UserSettings) -> None:
         self._settings = settings
         self._blocks: list[AbstractContextManager[Run]] = []
 
@@ -163,9 +164,9 @@ class Simulate:
         _warn_if_idle(run)
 
     @contextmanager
-    def _call(self) -> Iterator[decorating.Call]:
+    def _call(self) -> Iterator[decorating.DecoratedCall]:
         run = _new_run(self._settings)
-        call = decorating.Call(partial(_opened, run), partial(_raise_failures, run, None))
+        call = decorating.DecoratedCall(partial(_opened, run), partial(_raise_failures, run, None))
         with _judged(run):
             yield call
         if call.expects_launch:
@@ -225,7 +226,7 @@ def simulate(
     """
     record = "ipykernel" in sys.modules if record is None else record
     return Simulate(
-        Settings(
+        UserSettings(
             device,
             devices,
             seed,
@@ -246,7 +247,7 @@ def simulate(
 
 
 @contextmanager
-def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Iterator[Run]:
+def observe(settings: UserSettings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Iterator[Run]:
     """Simulates the launches of a block, and leaves it to the caller to act on the findings.
 
     `gathered_for` names files that the caller will write itself, from the launches of many runs.
@@ -256,7 +257,7 @@ def observe(settings: Settings, counts_in_outer: bool = True, gathered_for: File
         yield run
 
 
-def _new_run(settings: Settings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Run:
+def _new_run(settings: UserSettings, counts_in_outer: bool = True, gathered_for: Files | None = None) -> Run:
     files = Files.checked(settings.report, settings.trace)
     with rare_collections:
         from pallasim.frontend import devices
@@ -379,7 +380,7 @@ def _end(run: Run) -> None:
             outer._simulation.observer.ledger.extend(run._simulation.observer.ledger)
             outer._raised.extend([*run.findings, *run._raised])
     if run._files.report or run._files.trace:
-        run._report().write(run._files.report, run._files.trace)
+        write_files(run._report(), run._files.report, run._files.trace)
 
 
 def _end_with_process(how: str) -> bool:

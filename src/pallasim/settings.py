@@ -18,7 +18,7 @@ FileName = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Settings:
+class UserSettings:
     device: str
     devices: int | None = None
     seed: int = 0

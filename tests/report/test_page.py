@@ -8,6 +8,7 @@ import programs
 import pytest
 import shown
 
+from pallasim.report.output import write_files
 from pallasim.report.reports import Report
 
 HOSTILE = "</script><script>document.title=1</script><img src=x onerror=document.title=1><!--&amp;"
@@ -162,5 +163,7 @@ def test_a_page_stays_small_however_long_its_events_are(record, tmp_path):
         for n in range(100, 12_000)
     ]
     long = replace(timeline, events=timeline.events + filler, total=10**6)
-    Report(["tpu-v6e"], 1, run.findings, [replace(launch, timelines=[long])]).write(tmp_path / "report.html", None)
+    write_files(
+        Report(["tpu-v6e"], 1, run.findings, [replace(launch, timelines=[long])]), tmp_path / "report.html", None
+    )
     assert (tmp_path / "report.html").stat().st_size < 10**7

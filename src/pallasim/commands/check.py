@@ -9,7 +9,7 @@ from pallasim.exits import FAILED
 from pallasim.findings import UsageError
 
 if TYPE_CHECKING:
-    from pallasim.report.verdicts import Visit
+    from pallasim.report.verdicts import ChipResult
 
 
 def check(
@@ -27,47 +27,47 @@ def check(
     Exits 0 if it is clean, 1 on an error finding and 2 on wrong usage. The program's own failure passes through.
     """
     from pallasim.checking import settings_for_each
-    from pallasim.commands.program import Program
-    from pallasim.commands.visit import visit_in_new_process
+    from pallasim.commands.check_on_chip import check_in_new_process
+    from pallasim.commands.program import UserProgram
     from pallasim.report import json_report, terminal
 
     try:
         if json and github:
             raise UsageError("--json and --github both write to standard output: give one of them")
-        program = Program(words[0], words[1:], module)
-        visits = [visit_in_new_process(program, each) for each in settings_for_each(device, devices, ignore or ())]
+        program = UserProgram(words[0], words[1:], module)
+        results = [check_in_new_process(program, each) for each in settings_for_each(device, devices, ignore or ())]
     except UsageError as error:
         terminal.print_problem(str(error))
         raise typer.Exit(BAD_USAGE) from None
     except KeyboardInterrupt:
         raise typer.Exit(INTERRUPTED) from None
-    status = _exit_status(visits, strict)
+    status = _exit_status(results, strict)
     if json:
-        typer.echo(json_report.render(visits, passed=not status))
+        typer.echo(json_report.render(results, passed=not status))
     else:
-        _print_report(visits, github)
+        _print_report(results, github)
     raise typer.Exit(status)
 
 
-def _exit_status(visits: list["Visit"], strict: bool) -> int:
-    findings = [finding for visit in visits for verdict in visit.verdicts for finding in verdict.findings]
+def _exit_status(results: list["ChipResult"], strict: bool) -> int:
+    findings = [finding for result in results for verdict in result.verdicts for finding in verdict.findings]
     failed = any(strict or finding.severity == "error" for finding in findings)
-    return next((visit.status for visit in visits if visit.status), FAILED if failed else 0)
+    return next((result.status for result in results if result.status), FAILED if failed else 0)
 
 
-def _print_report(visits: list["Visit"], annotations: bool) -> None:
+def _print_report(results: list["ChipResult"], annotations: bool) -> None:
     from pallasim.report import github, terminal, verdicts
 
-    findings = verdicts.merged_findings(verdict for visit in visits for verdict in visit.verdicts)
+    findings = verdicts.merged_findings(verdict for result in results for verdict in result.verdicts)
     terminal.print_findings(findings)
-    if any(visit.verdicts for visit in visits):
-        typer.echo(verdicts.table(visits))
+    if any(result.verdicts for result in results):
+        typer.echo(verdicts.table(results))
     for finding in findings if annotations else ():
         typer.echo(github.annotate_finding(finding))
-    for remark, chips in verdicts.chips_of_remarks(visits).items():
+    for remark, chips in verdicts.chips_of_remarks(results).items():
         severity, message = "error" if remark.is_error else "warning", f"{remark.message} ({', '.join(chips)})"
         place = f"{terminal.short_path(remark.site.file)}:{remark.site.line}: " if remark.site else ""
         terminal.print_problem(place + message, severity)
         if annotations:
             typer.echo(github.annotate(severity, "pallasim", message, remark.site))
-    typer.echo(verdicts.summary(visits, findings), err=True)
+    typer.echo(verdicts.summary(results, findings), err=True)

@@ -17,7 +17,7 @@ from pallasim.findings import KernelError, UsageError
 
 
 @dataclass(frozen=True)
-class Program:
+class UserProgram:
     target: str
     arguments: list[str]
     is_module: bool

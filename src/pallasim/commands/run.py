@@ -9,10 +9,10 @@ import typer
 from pallasim import streams
 from pallasim.exits import FAILED
 from pallasim.findings import Finding, FindingSet, KernelError, UsageError
-from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, THREADS_HELP, Settings
+from pallasim.settings import DEFAULT_TIMEOUT, PRECISION_HELP, THREADS_HELP, UserSettings
 
 if TYPE_CHECKING:
-    from pallasim.commands.program import Program
+    from pallasim.commands.program import UserProgram
     from pallasim.session import Run
 
 BAD_USAGE = 2
@@ -45,13 +45,13 @@ def run(
 
     Exits 0 if it is clean, 1 on an error finding and 2 on wrong usage. The program's own failure passes through.
     """
-    from pallasim.commands.program import Program
+    from pallasim.commands.program import UserProgram
     from pallasim.report import terminal
 
     try:
         if len(device) > 1:
             raise UsageError("a run simulates one chip: give --device once")
-        settings = Settings(
+        settings = UserSettings(
             device[0],
             devices=devices,
             precision=precision,
@@ -67,7 +67,7 @@ def run(
             tag_prints=tag_prints,
             pdb=pdb,
         )
-        status = _simulate(Program(words[0], words[1:], module), settings)
+        status = _simulate(UserProgram(words[0], words[1:], module), settings)
     except UsageError as error:
         with streams.reporting():
             terminal.print_problem(str(error))
@@ -79,7 +79,7 @@ def run(
     raise typer.Exit(status)
 
 
-def _simulate(program: "Program", settings: Settings) -> int:
+def _simulate(program: "UserProgram", settings: UserSettings) -> int:
     from pallasim import session
     from pallasim.report import terminal
 
@@ -107,7 +107,7 @@ def _simulate(program: "Program", settings: Settings) -> int:
     return status or FAILED * failed
 
 
-def _conclude(settings: Settings, descriptor: int, simulation: "Run", raised: list[Finding]) -> bool:
+def _conclude(settings: UserSettings, descriptor: int, simulation: "Run", raised: list[Finding]) -> bool:
     """Prints the findings and the summary, and says whether the run has failed."""
     from pallasim.report import terminal
 
@@ -122,7 +122,7 @@ def _conclude(settings: Settings, descriptor: int, simulation: "Run", raised: li
     return bool(raised or simulation.failures or (settings.strict and not simulation.launch_count))
 
 
-def _execute(program: "Program", simulation: "Run", raised: list[Finding]) -> int:
+def _execute(program: "UserProgram", simulation: "Run", raised: list[Finding]) -> int:
     """The program's own exit status. The findings of each KernelError that it does not catch go to `raised`."""
     from pallasim import errors
     from pallasim.commands.program import exit_status, finish_program, own_frames

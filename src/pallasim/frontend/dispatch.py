@@ -18,7 +18,7 @@ from jax._src.interpreters import ad, mlir, pxla
 from pallasim.chips import Chip
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.own_failures import call_jax
-from pallasim.frontend.program.programs import Judge, Program, any_marked, copy_with_marks
+from pallasim.frontend.program.programs import Judge, XlaProgram, any_marked, copy_with_marks
 from pallasim.frontend.source_lines import definition_of
 from pallasim.frontend.translator import opened
 from pallasim.python_gc import rare_collections
@@ -40,7 +40,7 @@ class Calls:
         self._launcher: Launcher | None = None
         self._count = 0
         self.current: Any = None  # the launcher's record of the call that is under way
-        self.program = Program(chip)
+        self.program = XlaProgram(chip)
         self._error: BaseException | None = None
         self._lock = threading.RLock()
         self._all_ended = threading.Condition(self._lock)

@@ -21,10 +21,9 @@ from pallasim.frontend.callback import lower_to_callback
 from pallasim.frontend.devices import current_chip, impersonate
 from pallasim.frontend.devices.patches import Patches, SharedPatches
 from pallasim.frontend.dispatch import Calls, Launcher, surround_calls
-from pallasim.frontend.launches import Launch, target_module, translate
+from pallasim.frontend.launches import TracedLaunch, launch_key, target_module, translate
 from pallasim.frontend.manual_types import explain_refused_collectives, replicated_axes
 from pallasim.frontend.pinned import treat_pinned_buffers_as_arrays
-from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.refusals import every_refusal
 from pallasim.frontend.source_lines import launch_site
 from pallasim.frontend.splitting import split_arrays_on_the_host
@@ -54,7 +53,7 @@ class Surveyor(ABC):
     chip: Chip
 
     @abstractmethod
-    def survey(self, launch: Launch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]: ...
+    def survey(self, launch: TracedLaunch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]: ...
 
 
 class _CompilerError(MosaicError, jax.errors.JaxRuntimeError):
@@ -145,13 +144,13 @@ def _lower(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Sequence[
     return lower_to_callback(ctx, operands, kernel, partial(calls.launch, prepared), launch.hlo_metadata)
 
 
-def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> Launch:
+def _describe(primitive: Any, ctx: Any, params: dict[str, Any], chip: Chip) -> TracedLaunch:
     axes, mesh = ctx.module_context.axis_context, DeviceMesh()
     if isinstance(axes, sharding_impls.SPMDAxisContext):
         names = tuple(name for name in axes.mesh.axis_names if name in {*axes.manual_axes, *axes.mesh.manual_axes})
         mesh = DeviceMesh(names, tuple(axes.mesh.shape[name] for name in names))
     site = launch_site(ctx.traceback, kernel_jaxprs(params)[0])
-    return Launch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
+    return TracedLaunch(primitive.name, params, list(ctx.avals_in), list(ctx.avals_out), site, mesh, chip)
 
 
 def _simulator_of(chip: Chip) -> Simulator:

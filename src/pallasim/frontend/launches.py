@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -18,7 +19,7 @@ from pallasim.ir.verifier import verify
 
 
 @dataclass
-class Launch:
+class TracedLaunch:
     primitive: str  # pallas_call or mpmd_map
     params: dict[str, Any]
     inputs: list[Any]  # abstract values
@@ -44,7 +45,12 @@ class Launch:
         return {field.name: getattr(given, field.name) for field in dataclasses.fields(given)} if given else {}
 
 
-def translate(launch: Launch) -> Kernel:
+def launch_key(primitive: Any, params: dict[str, Any], operands: Sequence[Any]) -> Any:
+    """JAX lowers equal equations once, so it has already hashed these."""
+    return primitive, frozenset(params.items()), tuple((aval.shape, aval.dtype) for aval in operands)
+
+
+def translate(launch: TracedLaunch) -> Kernel:
     """Never fails: a launch that cannot be translated stops with an `unsupported` finding when it runs."""
     try:
         if launch.failure:
@@ -60,7 +66,7 @@ def translate(launch: Launch) -> Kernel:
     return kernel
 
 
-def _translate_for_target(launch: Launch) -> Kernel:
+def _translate_for_target(launch: TracedLaunch) -> Kernel:
     kernel: Kernel = target_module(launch.chip).translate_launch(launch)
     for program in kernel.programs:
         simplify(program.body)
@@ -72,7 +78,7 @@ def target_module(chip: Chip) -> ModuleType:
     return importlib.import_module(f"pallasim.frontend.{'gpu' if chip.platform == 'gpu' else 'tpu_launches'}")
 
 
-def _unsupported_kernel(launch: Launch, gap: Unsupported) -> Kernel:
+def _unsupported_kernel(launch: TracedLaunch, gap: Unsupported) -> Kernel:
     """One TensorCore serves to report the gap and to fill the outputs, whatever the chip."""
     arrays = [*map(avals.array_type, [*launch.inputs, *launch.outputs])]
     operands = [Allocation("", RefType(each.shape, each.dtype, "hbm"), launch.site) for each in arrays]

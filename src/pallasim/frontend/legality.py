@@ -11,12 +11,12 @@ from jax._src.lib.mlir.dialects import func
 
 from pallasim.findings import Finding
 from pallasim.frontend.devices.backend import lowering_platform
-from pallasim.frontend.launches import Launch
+from pallasim.frontend.launches import TracedLaunch
 from pallasim.frontend.own_failures import call_jax, own_failure, whole_tracebacks
 from pallasim.frontend.source_lines import site_of
 
 
-def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exception | None:
+def refusal(launch: TracedLaunch, primitive: Any, ctx: Any, operands: Any) -> Exception | None:
     """What JAX raises for the kernel. A failure of pallasim's own is no refusal, and is kept in the launch."""
     try:
         lower(launch, primitive, ctx, operands)
@@ -26,7 +26,7 @@ def refusal(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> Exceptio
     return None
 
 
-def lower(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> None:
+def lower(launch: TracedLaunch, primitive: Any, ctx: Any, operands: Any) -> None:
     """Lowers into a module of its own, which is then dropped."""
     outer = ctx.module_context
     scratch = mlir.ModuleContext(
@@ -54,7 +54,7 @@ def lower(launch: Launch, primitive: Any, ctx: Any, operands: Any) -> None:
             launch.hlo_metadata = annotations["kernel_metadata"].value
 
 
-def refusal_finding(launch: Launch, error: BaseException) -> Finding:
+def refusal_finding(launch: TracedLaunch, error: BaseException) -> Finding:
     site = launch.site
     cause: BaseException | None = error
     while cause is not None:

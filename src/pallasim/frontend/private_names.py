@@ -39,7 +39,9 @@ EVERY_CHIP = (
     Names("interpreters.mlir", "LoweringResult._replace lower_fun lower_jaxpr_to_module register_lowering"),
     Names("interpreters.partial_eval", "dce_jaxpr"),
     Names("interpreters.pxla", "ExecuteReplicated.__call__ ExecuteReplicated._handle_token_bufs"),
-    Names("interpreters.pxla", "ExecuteReplicated.has_unordered_effects ExecuteReplicated.keepalive batched_device_put"),
+    Names(
+        "interpreters.pxla", "ExecuteReplicated.has_unordered_effects ExecuteReplicated.keepalive batched_device_put"
+    ),
     Names("lax.control_flow.conditionals", "cond_p platform_index_p"),
     Names("lax.parallel", "check_unreduced_args"),
     Names("lib", "_jax.PjitFunctionCache.clear_all"),

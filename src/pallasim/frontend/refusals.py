@@ -4,7 +4,6 @@ The kernel is lowered again with rules that note an error, hand on a placeholder
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from jax._src.lib.mlir import ir
 from pallasim.findings import Finding, Location
 from pallasim.frontend import legality
 from pallasim.frontend.devices.patches import Patches
-from pallasim.frontend.launches import Launch
+from pallasim.frontend.launches import TracedLaunch
 from pallasim.frontend.own_failures import call_jax, own_failure
 from pallasim.frontend.source_lines import definition_of, site_of
 from pallasim.frontend.translator import opened
@@ -30,14 +29,16 @@ class Refusal:
     error: Exception
 
 
-def every_refusal(first: Exception, launch: Launch, primitive: Any, ctx: Any, operands: Any) -> list[Refusal]:
+def every_refusal(first: Exception, launch: TracedLaunch, primitive: Any, ctx: Any, operands: Any) -> list[Refusal]:
     """`first` is the one at which JAX's own lowering has stopped."""
     tolerant = _TolerantLowering(launch)
     with Patches() as patches:
         (tolerant.patch_gpu if launch.chip.platform == "gpu" else tolerant.patch_tpu)(patches)
-        # An error that ends the second attempt may be a placeholder's fault. Without any, it is the first error again.
-        with suppress(Exception):
+        try:
             legality.lower(launch, primitive, ctx, operands)
+        except Exception:
+            # This may be a placeholder's fault, so it is no refusal. With no placeholder, it is the first error again.
+            tolerant.note_early_end()
     return tolerant.refusals or [Refusal(legality.refusal_finding(launch, first), first)]
 
 
@@ -56,7 +57,7 @@ class _Rules(dict[Any, Rule]):
 
 
 class _TolerantLowering:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: TracedLaunch) -> None:
         self.refusals: list[Refusal] = []
         self._launch = launch
         self._inside_helper = False
@@ -94,6 +95,12 @@ class _TolerantLowering:
             )
             apply = partial(self._apply, placeholder, wording)
             patches.set_item(lowering.mosaic_lowering_rules, semantics, _Rules(rules, apply))
+
+    def note_early_end(self) -> None:
+        if self.refusals:
+            last = self.refusals[-1]
+            notes = (*last.finding.notes, "JAX's lowering could not finish without this, so it may refuse more")
+            self.refusals[-1] = replace(last, finding=replace(last.finding, notes=notes))
 
     def _check_each_block(self, check: Rule, mappings: Any, *arguments: Any, **keywords: Any) -> None:
         for mapping in mappings:

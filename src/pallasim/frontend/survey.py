@@ -22,7 +22,7 @@ from pallasim.findings import Location
 from pallasim.frontend import avals, legality, tracing_errors
 from pallasim.frontend.devices.patches import Patches
 from pallasim.frontend.hooks import Surveyor, intercept
-from pallasim.frontend.launches import Launch, translate
+from pallasim.frontend.launches import TracedLaunch, translate
 from pallasim.frontend.placeholders import lower_to_placeholders
 from pallasim.frontend.refusals import Refusal, every_refusal
 from pallasim.frontend.source_lines import definition_of
@@ -37,7 +37,7 @@ _shared_key = next(_keys)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class SeenLaunch:
     """A launch. Without `kernel`, it could not be traced, or not be lowered on its own."""
 
     name: str
@@ -46,6 +46,7 @@ class Sighting:
     chip: Chip
     kernel: Kernel | None = None
     refusals: list[Refusal] = field(default_factory=list)
+    error: Exception | None = None  # from the attempt to lower it on its own
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class _Traced:
 class Survey(Surveyor):
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
-        self.sightings: list[Sighting] = []
+        self.launches: list[SeenLaunch] = []
         self._traced: dict[tuple[Any, ...], _Traced] = {}
         self._lowered: set[tuple[Any, ...]] = set()
         self._looking = False  # JAX's lowerings trace launches of their own
@@ -75,7 +76,7 @@ class Survey(Surveyor):
             yield
             self._lower_the_rest()
 
-    def survey(self, launch: Launch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]:
+    def survey(self, launch: TracedLaunch, primitive: Any, ctx: Any, operands: Sequence[Any]) -> Sequence[Any]:
         self._looking = True
         try:
             first = legality.refusal(launch, primitive, ctx, operands)
@@ -84,16 +85,16 @@ class Survey(Surveyor):
         finally:
             self._looking = False
         self._lowered.update((_identity(launch.params), _identity(launch.params)[:1]))
-        self.sightings.append(
-            Sighting(launch.name, launch.site, _spelled(launch.inputs), launch.chip, kernel, refusals)
+        self.launches.append(
+            SeenLaunch(launch.name, launch.site, _spelled(launch.inputs), launch.chip, kernel, refusals)
         )
         return lower_to_placeholders(ctx)
 
     def _untraceable(self, name: str, site: Location, arguments: Any, refusal: Refusal) -> bool:
         if not self._looking:
             _stop_sharing_traces()
-            self.sightings.append(
-                Sighting(name, site, _spelled(jax.tree.leaves(arguments)), self.chip, None, [refusal])
+            self.launches.append(
+                SeenLaunch(name, site, _spelled(jax.tree.leaves(arguments)), self.chip, None, [refusal])
             )
         return not self._looking
 
@@ -111,10 +112,10 @@ class Survey(Surveyor):
                 _stop_sharing_traces()
                 try:
                     _lower_alone(traced)
-                except Exception:
+                except Exception as error:
                     name = traced.params.get("name") or _body(traced.params).debug_info.func_name
                     site = definition_of(_body(traced.params)) or Location("<unknown>", 0)
-                    self.sightings.append(Sighting(name, site, _spelled(traced.types), self.chip))
+                    self.launches.append(SeenLaunch(name, site, _spelled(traced.types), self.chip, error=error))
 
 
 def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:

@@ -7,7 +7,7 @@ from jax._src.interpreters import partial_eval
 from jax._src.pallas import core as pallas_core
 
 from pallasim.frontend import avals
-from pallasim.frontend.launches import Launch
+from pallasim.frontend.launches import TracedLaunch
 from pallasim.frontend.primitives.control import allocations_of
 from pallasim.frontend.source_lines import argument_names, definition_of
 from pallasim.frontend.tpu_translator import TpuTranslator
@@ -17,11 +17,11 @@ from pallasim.ir import INDEX, Allocation, HandleType, Kernel, Program, Value, c
 from pallasim.ir.kernel import BlockShape
 
 
-def translate_launch(launch: Launch) -> Kernel:
+def translate_launch(launch: TracedLaunch) -> Kernel:
     return _pipelined(launch) if launch.primitive == "pallas_call" else _on_meshes(launch)
 
 
-def _kernel(launch: Launch, operands: list[Allocation], programs: list[Program], offset: int = 0) -> Kernel:
+def _kernel(launch: TracedLaunch, operands: list[Allocation], programs: list[Program], offset: int = 0) -> Kernel:
     aliases = {given + offset: output for given, output in dict(launch.params["input_output_aliases"]).items()}
     inputs, outputs = operands[: len(launch.inputs)], operands[len(launch.inputs) :]
     kernel = Kernel(launch.name, launch.site, "tpu", inputs, outputs, aliases, programs, launch.mesh, launch.options)
@@ -30,7 +30,7 @@ def _kernel(launch: Launch, operands: list[Allocation], programs: list[Program],
     return kernel
 
 
-def _collective_id(launch: Launch, kernel: Kernel) -> object:
+def _collective_id(launch: TracedLaunch, kernel: Kernel) -> object:
     """What names the kernel's barrier semaphore, as `_lowered_to_custom_call_config` in tpu_custom_call.py has it."""
     mode = getattr(config, "jax_pallas_auto_assign_collective_ids", None)
     given = None if mode is not None and mode.value == "override" else launch.options.get("collective_id")
@@ -51,7 +51,7 @@ def _as_ref(aval: Any) -> Any:
     return aval if avals.is_ref(aval) else state.AbstractRef(core.ShapedArray(aval.shape, aval.dtype))
 
 
-def _on_meshes(launch: Launch) -> Kernel:
+def _on_meshes(launch: TracedLaunch) -> Kernel:
     meshes = {avals.CORE_KINDS[mesh.core_type.value]: mesh for mesh in launch.params["meshes"]}
     count = len(launch.inputs) + len(launch.outputs)
     programs: list[Program] = []
@@ -72,7 +72,7 @@ def _on_meshes(launch: Launch) -> Kernel:
     return _kernel(launch, operands, programs)
 
 
-def _pipelined(launch: Launch) -> Kernel:
+def _pipelined(launch: TracedLaunch) -> Kernel:
     [jaxpr], grid = launch.jaxprs, launch.params["grid_mapping"]
     tr = TpuTranslator(launch.chip, "tensorcore", launch.mesh, launch.site, launch.options, meshes={}, fixed={})
     bounds_count, prefetched = grid.num_dynamic_grid_bounds, grid.num_index_operands
@@ -113,7 +113,7 @@ def _pipelined(launch: Launch) -> Kernel:
     return _kernel(launch, operands, [Program("tensorcore", (cores,), tr.finish())], bounds_count)
 
 
-def _pinned(launch: Launch, mappings: list[Any], offset: int) -> dict[int, str]:
+def _pinned(launch: TracedLaunch, mappings: list[Any], offset: int) -> dict[int, str]:
     """The memory of each operand that XLA is told to keep on the chip, and that the kernel takes whole.
 
     These need no pipeline and outlive the launch. An alias lies where its output does.

@@ -11,10 +11,9 @@ from jax.experimental.pallas import tpu as pltpu
 
 from pallasim.dtypes import FLOAT32, INT32, bit_width
 from pallasim.frontend import avals
-from pallasim.frontend.primitives.refs import as_value
 from pallasim.frontend.tpu_annotations import check_annotations
 from pallasim.frontend.tpu_unions import Union, guard_members
-from pallasim.frontend.translator import Translator
+from pallasim.frontend.translator import Translator, as_value
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
 from pallasim.ir.simplify import simplify
 

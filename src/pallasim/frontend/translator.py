@@ -59,6 +59,10 @@ def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
 LAUNCHES = ("pallas_call", "mpmd_map")
 
 
+def as_value(index: Any) -> Value:
+    return index if isinstance(index, Value) else constant(index)
+
+
 def kernel_jaxprs(params: dict[str, Any]) -> Sequence[Any]:
     """From the parameters of a launch, which has one for each kind of core."""
     return params.get("jaxprs") or [params["jaxpr"]]

@@ -7,7 +7,7 @@ import pytest
 from pallasim.pytest_plugin import options
 from pallasim.pytest_plugin.collection import ModulePerChip
 from pallasim.pytest_plugin.process import Process
-from pallasim.pytest_plugin.runner import Runner
+from pallasim.pytest_plugin.runner import PhaseRunner
 from pallasim.pytest_plugin.summary import Summary
 
 _PROCESS = pytest.StashKey[Process]()
@@ -27,7 +27,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", options.MARKER_HELP)
     process = _process(config)
-    config.pluginmanager.register(Runner(process))
+    config.pluginmanager.register(PhaseRunner(process))
     config.pluginmanager.register(Summary(process))
     if len(process.chips) > 1:
         config.pluginmanager.register(ModulePerChip(process))

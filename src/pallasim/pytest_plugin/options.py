@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from pallasim.findings import UsageError
-from pallasim.settings import PRECISION_HELP, THREADS_HELP, Files, Settings, split_names
+from pallasim.settings import PRECISION_HELP, THREADS_HELP, Files, UserSettings, split_names
 
 MARKER_HELP = (
     "pallasim(device=None, *, expect=None, devices, precision, threads, seed, schedules, timeout, strict, ignore, "
@@ -26,7 +26,7 @@ _NUMBERS: dict[str, tuple[Callable[[str], float], str, str]] = {
 
 
 @dataclass(frozen=True)
-class Marker:
+class MarkerOptions:
     device: str | None
     expect: tuple[str, ...]
     overrides: dict[str, Any]
@@ -65,7 +65,7 @@ def device_names(config: pytest.Config) -> tuple[str, ...]:
 
 
 def common_settings(config: pytest.Config) -> dict[str, Any]:
-    """The arguments of `Settings` that were given, other than the device."""
+    """The arguments of `UserSettings` that were given, other than the device."""
     names = (*_NUMBERS, "precision", "strict", "ignore", "nans", "tag_prints")
     given = {name: _value(config, f"pallasim_{name}") for name in names}
     settings = {name: value for name, value in given.items() if value is not None}
@@ -74,7 +74,7 @@ def common_settings(config: pytest.Config) -> dict[str, Any]:
     return settings
 
 
-def marker_of(item: pytest.Item) -> Marker | None:
+def marker_of(item: pytest.Item) -> MarkerOptions | None:
     """The item's markers merged, the closest winning."""
     marks = list(item.iter_markers("pallasim"))
     if not marks:
@@ -84,9 +84,9 @@ def marker_of(item: pytest.Item) -> Marker | None:
         if len(mark.args) > 1:
             raise UsageError("the pallasim marker takes one device; parametrize the test for several")
         given |= dict(zip(["device"], mark.args, strict=False)) | dict(mark.kwargs)
-    if unknown := given.keys() - ({"expect", *(field.name for field in fields(Settings))} - _NOT_FOR_ONE_TEST):
+    if unknown := given.keys() - ({"expect", *(field.name for field in fields(UserSettings))} - _NOT_FOR_ONE_TEST):
         raise UsageError(f"the pallasim marker has no option {', '.join(sorted(unknown))}")
-    return Marker(given.pop("device", None), split_names("expect", given.pop("expect", None) or ()), given)
+    return MarkerOptions(given.pop("device", None), split_names("expect", given.pop("expect", None) or ()), given)
 
 
 def _value(config: pytest.Config, name: str) -> Any:

@@ -10,7 +10,7 @@ import pytest
 from pallasim import streams
 from pallasim.findings import FindingSet, UsageError
 from pallasim.pytest_plugin import options
-from pallasim.settings import Files, Settings
+from pallasim.settings import Files, UserSettings
 
 if TYPE_CHECKING:
     from pallasim.session import Run
@@ -46,8 +46,8 @@ class Process(ExitStack):
             self.outside_tests.append(run)
             yield
 
-    def settings(self, device: str, **overrides: Any) -> Settings:
-        return Settings(device, **(self._common | overrides))
+    def settings(self, device: str, **overrides: Any) -> UserSettings:
+        return UserSettings(device, **(self._common | overrides))
 
     @contextmanager
     def observe(self, device: str, **overrides: Any) -> "Iterator[Run]":

@@ -22,7 +22,7 @@ class _Test:
     """A simulated test, and how far it has got."""
 
     device: str
-    marker: options.Marker
+    marker: options.MarkerOptions
     finished_phase: "Run | None" = None
     record: Record | None = None  # of the finished phase, on its way to the report
     report_text: str = ""
@@ -36,7 +36,7 @@ class _Test:
 _TEST = pytest.StashKey[_Test]()
 
 
-class Runner:
+class PhaseRunner:
     def __init__(self, process: Process) -> None:
         self._process = process
 
@@ -55,7 +55,7 @@ class Runner:
 
     def _plan(self, item: pytest.Item) -> bool:
         """Settles how an item is simulated. False if it only repeats another chip's copy of the test."""
-        marker = options.marker_of(item) or options.Marker(None, (), {})
+        marker = options.marker_of(item) or options.MarkerOptions(None, (), {})
         chips = self._process.chips
         device = marker.device or chip_of(item) or next(iter(chips), None)
         if device is None:

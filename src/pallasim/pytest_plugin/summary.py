@@ -68,12 +68,13 @@ class Summary:
             self._write_report(interrupted=session.exitstatus == pytest.ExitCode.INTERRUPTED)
 
     def _write_report(self, interrupted: bool) -> None:
+        from pallasim.report.output import write_files
         from pallasim.report.reports import Report
 
         findings = [replace(each, notes=(*each.notes, self._tests_of(each))) for each in self._distinct_findings()]
         ending = "The session was interrupted." if interrupted else ""
         report = Report([*self._findings], self._launches.total(), findings, [*self._ledger], ending)
-        report.write(self._process.files.report, self._process.files.trace)
+        write_files(report, self._process.files.report, self._process.files.trace)
 
     def _distinct_findings(self) -> FindingSet:
         return FindingSet(finding for findings in self._findings.values() for finding in findings)

@@ -10,20 +10,20 @@ _ROWS_OF_AN_ENGINE = 8
 
 
 @dataclass
-class Row:
+class TimelineRow:
     thread: str
     engine: str | None
     boxes: list[tuple[Event, int]] = field(default_factory=list)  # each event with its end in this row
 
 
-def rows_of(timeline: Timeline) -> list[Row]:
+def rows_of(timeline: Timeline) -> list[TimelineRow]:
     """A copy is in two rows: its thread's, which issues it, and its engine's, until a wait has proved it done."""
     last = max((event.end or event.start + 1 for event in timeline.events), default=0) + 1
-    own: dict[str, Row] = {}
-    engines: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    own: dict[str, TimelineRow] = {}
+    engines: dict[str, dict[str, list[TimelineRow]]] = defaultdict(lambda: defaultdict(list))
     for event in timeline.events:
         thread, engine, end = event.thread, event.engine, event.end or last
-        row = own.get(thread) or own.setdefault(thread, Row(thread, None))
+        row = own.get(thread) or own.setdefault(thread, TimelineRow(thread, None))
         if event.kind != "block":
             row.boxes.append((event, event.start + 1 if engine else end))
         if engine:
@@ -35,19 +35,19 @@ def rows_of(timeline: Timeline) -> list[Row]:
     ]
 
 
-def _free_row(rows: list[Row], event: Event) -> Row:
+def _free_row(rows: list[TimelineRow], event: Event) -> TimelineRow:
     """With too much in flight, what started earliest is cut short."""
     for row in rows:
         if row.boxes[-1][1] <= event.start:
             return row
     if len(rows) < _ROWS_OF_AN_ENGINE or (oldest := min(rows, key=_latest_start)).boxes[-1][0].start == event.start:
-        rows.append(Row(event.thread, event.engine))
+        rows.append(TimelineRow(event.thread, event.engine))
         return rows[-1]
     oldest.boxes[-1] = oldest.boxes[-1][0], event.start
     return oldest
 
 
-def _latest_start(row: Row) -> int:
+def _latest_start(row: TimelineRow) -> int:
     return row.boxes[-1][0].start
 
 

@@ -18,7 +18,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Row:
+class KernelRow:
     """One kernel, launched with the same types. `findings` has the chips on which it was met."""
 
     kernel: str
@@ -37,7 +37,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Visit:
+class ChipResult:
     """One pass over a program as one chip. `status` is the program's exit status."""
 
     chip: str
@@ -46,10 +46,12 @@ class Visit:
     status: int
 
 
-def rows_of(verdicts: Iterable[Verdict]) -> list[Row]:
-    rows: dict[tuple[object, ...], Row] = {}
+def rows_of(verdicts: Iterable[Verdict]) -> list[KernelRow]:
+    rows: dict[tuple[object, ...], KernelRow] = {}
     for each in verdicts:
-        row = rows.setdefault((each.kernel, each.site, each.operands), Row(each.kernel, each.site, each.operands, {}))
+        row = rows.setdefault(
+            (each.kernel, each.site, each.operands), KernelRow(each.kernel, each.site, each.operands, {})
+        )
         row.findings.setdefault(each.chip, FindingSet()).extend(each.findings)
     return list(rows.values())
 
@@ -71,11 +73,13 @@ def merged_findings(verdicts: Iterable[Verdict]) -> list[Finding]:
     ]
 
 
-def table(visits: Sequence[Visit]) -> str:
+def table(results: Sequence[ChipResult]) -> str:
     """A row for each kernel and a column for each chip. Operands are shown where they tell two rows apart."""
-    rows = rows_of(verdict for visit in visits for verdict in visit.verdicts)
-    stopped = {visit.chip for visit in visits if visit.status}
-    chips = list(dict.fromkeys([*(visit.chip for visit in visits), *(chip for row in rows for chip in row.findings)]))
+    rows = rows_of(verdict for result in results for verdict in result.verdicts)
+    stopped = {result.chip for result in results if result.status}
+    chips = list(
+        dict.fromkeys([*(result.chip for result in results), *(chip for row in rows for chip in row.findings)])
+    )
     launches = Counter((row.kernel, row.site) for row in rows)
     cells = [("kernel", "source", *chips)]
     for row in rows:
@@ -91,16 +95,16 @@ def _cell(findings: FindingSet | None, stopped: bool) -> str:
     return terminal.tally(findings) or "ok"
 
 
-def chips_of_remarks(visits: Iterable[Visit]) -> dict[Remark, list[str]]:
+def chips_of_remarks(results: Iterable[ChipResult]) -> dict[Remark, list[str]]:
     merged: dict[Remark, list[str]] = {}
-    for visit in visits:
-        for remark in visit.remarks:
-            merged.setdefault(remark, []).append(visit.chip)
+    for result in results:
+        for remark in result.remarks:
+            merged.setdefault(remark, []).append(result.chip)
     return merged
 
 
-def summary(visits: Sequence[Visit], findings: Sequence[Finding]) -> str:
-    kernels = terminal.counted(len(rows_of(verdict for visit in visits for verdict in visit.verdicts)), "kernel")
-    chips = ", ".join(visit.chip for visit in visits)
-    unfinished = "; the check is incomplete" if any(visit.status for visit in visits) else ""
+def summary(results: Sequence[ChipResult], findings: Sequence[Finding]) -> str:
+    kernels = terminal.counted(len(rows_of(verdict for result in results for verdict in result.verdicts)), "kernel")
+    chips = ", ".join(result.chip for result in results)
+    unfinished = "; the check is incomplete" if any(result.status for result in results) else ""
     return f"pallasim: {kernels} checked, not run, for {chips}: {terminal.tally(findings) or 'no findings'}{unfinished}"

@@ -11,8 +11,9 @@ from jax._src.state.indexing import Slice
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float
 from pallasim.frontend.gpu.alignment import check_window
 from pallasim.frontend.gpu.translator import GpuTranslator, count_of, predicate_of, translates, unflatten
-from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.source_lines import called_from
+from pallasim.frontend.translator import as_value
 from pallasim.ir import PREDICATE, ArrayType, Value, constant
 
 # JAX 0.11 lowers a copy whose predicate is false to an arrival that announces no bytes.

@@ -13,10 +13,10 @@ from pallasim.frontend.gpu import passes
 from pallasim.frontend.gpu.names import operand_names, telling
 from pallasim.frontend.gpu.scopes import call_in_scope
 from pallasim.frontend.gpu.translator import GpuTranslator, translates
-from pallasim.frontend.launches import Launch
-from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.launches import TracedLaunch
+from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.source_lines import argument_names
-from pallasim.frontend.translator import Unsupported
+from pallasim.frontend.translator import Unsupported, as_value
 from pallasim.ir import INDEX, Kernel, Program, Value, constant
 
 
@@ -30,7 +30,7 @@ class _Shape:
     mesh: Any  # has the cluster and the threads
 
 
-def is_triton(launch: Launch) -> bool:
+def is_triton(launch: TracedLaunch) -> bool:
     given = launch.params["compiler_params"]
     if given is not None:
         return "triton" in type(given).__module__
@@ -38,7 +38,7 @@ def is_triton(launch: Launch) -> bool:
     return default is not None and not default.value and launch.primitive == "pallas_call"
 
 
-def translate_launch(launch: Launch) -> Kernel:
+def translate_launch(launch: TracedLaunch) -> Kernel:
     if is_triton(launch):
         raise Unsupported(
             "a kernel for the Triton back end: it is unsupported", "only Mosaic GPU kernels are simulated on a GPU"
@@ -82,12 +82,12 @@ def translate_launch(launch: Launch) -> Kernel:
     )
 
 
-def _on_mesh(launch: Launch) -> _Shape:
+def _on_mesh(launch: TracedLaunch) -> _Shape:
     [mesh], [jaxpr] = launch.params["meshes"], launch.jaxprs
     return _Shape(jaxpr, tuple(map(int, mesh.grid)), mesh.grid_names, mesh)
 
 
-def _pipelined(launch: Launch) -> _Shape:
+def _pipelined(launch: TracedLaunch) -> _Shape:
     """JAX 0.10 wraps the kernel in `emit_pipeline` as it lowers it. That very program is the one to simulate."""
     if not hasattr(lowering, "lower_pipelined_jaxpr_to_module"):
         raise Unsupported("`pallas_call` on a GPU with this version of JAX", "use `plgpu.kernel`")

@@ -20,8 +20,8 @@ from pallasim.frontend import avals
 from pallasim.frontend.gpu import unions
 from pallasim.frontend.gpu.alignment import require_multiple
 from pallasim.frontend.gpu.names import argument_name
-from pallasim.frontend.primitives.refs import as_value, resolve
-from pallasim.frontend.translator import Rule, Translator, Unsupported, register_in
+from pallasim.frontend.primitives.refs import resolve
+from pallasim.frontend.translator import Rule, Translator, Unsupported, as_value, register_in
 from pallasim.ir import Allocation, Block, HandleType, RefType, Value, constant
 from pallasim.ir.builder import Position
 from pallasim.ir.dialects.gpu import BarrierKind, TensorMemory, UnionMember

@@ -12,9 +12,9 @@ from jax._src.pallas.mosaic import core as tpu_core
 from jax._src.pallas.mosaic import lowering, pipeline
 
 from pallasim.frontend.devices.patches import Patches
-from pallasim.frontend.primitives.refs import as_value, resolve
+from pallasim.frontend.primitives.refs import resolve
 from pallasim.frontend.source_lines import called_from
-from pallasim.frontend.translator import Translator, translates
+from pallasim.frontend.translator import Translator, as_value, translates
 from pallasim.ir import Value, constant
 
 

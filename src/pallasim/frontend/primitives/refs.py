@@ -9,7 +9,7 @@ from jax._src.state import indexing
 
 from pallasim.dtypes import INT32, bit_width
 from pallasim.frontend.source_lines import subscripted_name
-from pallasim.frontend.translator import Translator, translates
+from pallasim.frontend.translator import Translator, as_value, translates
 from pallasim.ir import INDEX, RefType, Value, constant
 from pallasim.ir.builder import Position
 
@@ -27,10 +27,6 @@ def resolve(tr: Translator, ref: Any, transforms: Sequence[Any] | None = ()) -> 
     for transform in transforms or ():
         ref = _transformed(tr, ref, transform)
     return ref
-
-
-def as_value(index: Any) -> Value:
-    return index if isinstance(index, Value) else constant(index)
 
 
 def _position(tr: Translator, index: Any) -> Position:

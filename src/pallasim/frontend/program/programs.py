@@ -47,12 +47,7 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
                 waiting += inner
 
 
-def launch_key(primitive: Any, params: dict[str, Any], operands: Sequence[Any]) -> Any:
-    """JAX lowers equal equations once, so it has already hashed these."""
-    return primitive, frozenset(params.items()), tuple((aval.shape, aval.dtype) for aval in operands)
-
-
-class Program:
+class XlaProgram:
     def __init__(self, chip: Chip) -> None:
         self.chip = chip
         self.launches: dict[Any, Any] = {}  # what the simulator prepared, by `launch_key`

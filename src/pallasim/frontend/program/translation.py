@@ -13,7 +13,6 @@ from pallasim.frontend import avals, launches
 from pallasim.frontend.devices.backend import lowering_platform
 from pallasim.frontend.primitives import arithmetic, control, shapes
 from pallasim.frontend.program import sharding  # noqa: F401  (it registers its rules)
-from pallasim.frontend.program.programs import launch_key
 from pallasim.frontend.program.translator import ProgramTranslator, in_programs
 from pallasim.frontend.source_lines import definition_of, launch_site
 from pallasim.frontend.translator import LAUNCHES, Translator, Unsupported, kernel_jaxprs, opened
@@ -104,11 +103,11 @@ def _scan(tr: ProgramTranslator, eqn: Any, *operands: Value) -> list[Value]:
 def _launch(tr: ProgramTranslator, eqn: Any, *operands: Value) -> list[Value]:
     """An equation that JAX makes only as it lowers the program is not among those that ran, and is translated anew."""
     inputs, outputs = ([each.aval for each in side] for side in (eqn.invars, eqn.outvars))
-    kernel = tr.launches.get(launch_key(eqn.primitive, eqn.params, inputs))
+    kernel = tr.launches.get(launches.launch_key(eqn.primitive, eqn.params, inputs))
     if kernel is None:
         site = launch_site(eqn.source_info.traceback, kernel_jaxprs(eqn.params)[0])
         kernel = launches.translate(
-            launches.Launch(eqn.primitive.name, eqn.params, inputs, outputs, site, tr.mesh, tr.chip)
+            launches.TracedLaunch(eqn.primitive.name, eqn.params, inputs, outputs, site, tr.mesh, tr.chip)
         )
     else:  # the launch has taken these for garbage itself
         empty = kernel.kernel.surroundings.empty_inputs

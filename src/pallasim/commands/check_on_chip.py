@@ -8,51 +8,51 @@ from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 
 from pallasim import checking, errors
-from pallasim.commands.excuses import Excuses
-from pallasim.commands.program import Program, exit_status, finish_program, own_frames
+from pallasim.commands.placeholder_mode import PlaceholderMode
+from pallasim.commands.program import UserProgram, exit_status, finish_program, own_frames
 from pallasim.exits import FAILED
 from pallasim.findings import Location, UsageError
-from pallasim.report.verdicts import Remark, Visit
-from pallasim.settings import Settings
+from pallasim.report.verdicts import ChipResult, Remark
+from pallasim.settings import UserSettings
 
 _UNSEEN = "so any kernels after that were not checked"
 
 
-def visit_in_new_process(program: Program, settings: Settings) -> Visit:
+def check_in_new_process(program: UserProgram, settings: UserSettings) -> ChipResult:
     """Modules ask about the chip as they are imported, so no two chips can share an interpreter."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
-            return process.submit(_visit, program, settings).result()
+            return process.submit(_check, program, settings).result()
         except BrokenProcessPool:
             remark = Remark("the program killed its process, so none of its kernels were checked", is_error=True)
-            return Visit(settings.device, [], [remark], FAILED)
+            return ChipResult(settings.device, [], [remark], FAILED)
 
 
-def _visit(program: Program, settings: Settings) -> Visit:
+def _check(program: UserProgram, settings: UserSettings) -> ChipResult:
     program.prepare()
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # standard output is the report's
 
     from pallasim.frontend.devices import dedicate_process
 
     with dedicate_process(), checking.surveying(settings) as survey:
-        excuses = Excuses(lambda: bool(survey.sightings))
-        with excuses.granted():
-            status, remarks = _execute(program, excuses)
+        mode = PlaceholderMode(lambda: bool(survey.launches))
+        with mode.installed():
+            status, remarks = _execute(program, mode)
             finish_program(traceback.print_exception)
-    remarks += [Remark("this assertion was passed over, since no kernel is run", site) for site in excuses.passed_over]
-    if not survey.sightings and not status:
+    remarks += [Remark("this assertion was passed over, since no kernel is run", site) for site in mode.passed_over]
+    if not survey.launches and not status:
         remarks.append(Remark("the program traced no kernel, so nothing was checked"))
-    return Visit(settings.device, checking.judge(survey.sightings, settings), remarks, status)
+    return ChipResult(settings.device, checking.judge(survey.launches, settings), remarks, status)
 
 
-def _execute(program: Program, excuses: Excuses) -> tuple[int, list[Remark]]:
+def _execute(program: UserProgram, mode: PlaceholderMode) -> tuple[int, list[Remark]]:
     try:
         program.execute()
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         status = _report(error)
-        cause = " (perhaps over a kernel's placeholder result)" if excuses.apply() else ""
+        cause = " (perhaps over a kernel's placeholder result)" if mode.is_on() else ""
         site = _last_line_of_script(error)
         if status:
             return status, [Remark(f"the program stopped with {type(error).__name__}{cause}, {_UNSEEN}", site, True)]

@@ -9,17 +9,16 @@ import functools
 import runpy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from types import CodeType
 from typing import Any, TextIO
-from unittest import mock
 
 import numpy as np
 
 from pallasim.findings import Location
 
 MARK = "[kernels not run] "
-_EXCUSE = "__pallasim_excuse__"
+_SKIP = "__pallasim_skip_assertion__"
 _COMPARISONS = (
     "assert_allclose",
     "assert_almost_equal",
@@ -30,28 +29,30 @@ _COMPARISONS = (
 )
 
 
-class Excuses:
-    def __init__(self, apply: Callable[[], bool]) -> None:
-        """`apply` says whether there are placeholders yet."""
-        self.apply = apply
+class PlaceholderMode:
+    def __init__(self, is_on: Callable[[], bool]) -> None:
+        """`is_on` says whether there are placeholders yet."""
+        self.is_on = is_on
         self.passed_over: dict[Location, None] = {}
 
     @contextmanager
-    def granted(self) -> Iterator[None]:
-        with ExitStack() as stack:
-            stack.enter_context(redirect_stdout(_MarkedStream(sys.stdout, self.apply)))
-            stack.enter_context(redirect_stderr(_MarkedStream(sys.stderr, self.apply)))
+    def installed(self) -> Iterator[None]:
+        from pallasim.frontend.devices.patches import Patches
+
+        with Patches() as patches:
+            patches.enter_context(redirect_stdout(_MarkedStream(sys.stdout, self.is_on)))
+            patches.enter_context(redirect_stderr(_MarkedStream(sys.stderr, self.is_on)))
             for name in _COMPARISONS:
-                stack.enter_context(mock.patch.object(np.testing, name, self._lenient(getattr(np.testing, name))))
-            stack.enter_context(mock.patch.object(builtins, _EXCUSE, self._excuse, create=True))
-            stack.enter_context(mock.patch.object(runpy, "compile", _compile_with_excuses, create=True))
+                patches.set(np.testing, name, self._lenient(getattr(np.testing, name)))
+            patches.set(builtins, _SKIP, self._skips_assertion)
+            patches.set(runpy, "compile", _compile_with_skips)
             yield
 
-    def _excuse(self) -> bool:
+    def _skips_assertion(self) -> bool:
         """Whether the assertion in the calling frame is passed over. One in traced code is about shapes, and holds."""
         from pallasim.frontend.survey import is_tracing
 
-        if not self.apply() or is_tracing():
+        if not self.is_on() or is_tracing():
             return False
         frame = sys._getframe(1)
         while frame.f_code.co_filename == __file__ and frame.f_back:
@@ -64,20 +65,20 @@ class Excuses:
 
         @functools.wraps(comparison)
         def compare(*arguments: Any, **keywords: Any) -> None:
-            if not self._excuse():
+            if not self._skips_assertion():
                 comparison(*arguments, **keywords)
 
         return compare
 
 
-def _compile_with_excuses(source: bytes, path: str, mode: str) -> CodeType:
-    """Turns `assert x` into `assert x or excuse()`, so that a kernel which `x` launches is still met."""
+def _compile_with_skips(source: bytes, path: str, mode: str) -> CodeType:
+    """Turns `assert x` into `assert x or skip()`, so that a kernel which `x` launches is still met."""
     # Not `ast.parse`, whose frame would pass for the place of a syntax error.
     tree: Any = compile(source, path, mode, ast.PyCF_ONLY_AST, dont_inherit=True)
     for node in ast.walk(tree):
         if isinstance(node, ast.Assert):
-            excuse = ast.Call(ast.Name(_EXCUSE, ast.Load()), [], [])
-            node.test = ast.copy_location(ast.BoolOp(ast.Or(), [node.test, excuse]), node)
+            skip = ast.Call(ast.Name(_SKIP, ast.Load()), [], [])
+            node.test = ast.copy_location(ast.BoolOp(ast.Or(), [node.test, skip]), node)
     code: CodeType = compile(ast.fix_missing_locations(tree), path, mode, dont_inherit=True)
     return code
 
