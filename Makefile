@@ -22,7 +22,8 @@ demo: setup
 	$(BIN)/python examples/demo.py
 
 bench: setup
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/full_size.py
+	$(BIN)/python benchmarks/speed.py compare
 
 setup: $(VENV)/installed
 

@@ -3,7 +3,6 @@
 python benchmarks/devices.py [DEVICES ...]
 """
 
-import resource
 import subprocess
 import sys
 import time
@@ -50,7 +49,7 @@ def measure(size: int, mode: str) -> None:
             start = time.process_time()
             assert (np.asarray(run(x)) == 1).all()
             seconds.append(time.process_time() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    peak = peak_memory() >> 20
     print(f"{size:4} devices, {mode:11} {size * steps:6} copies: CPU s {seconds[0]:.2f}/{seconds[1]:.3f}, {peak} MiB")
 
 

@@ -3,7 +3,6 @@
 python benchmarks/long_attention.py [LENGTH]
 """
 
-import resource
 import sys
 import time
 
@@ -11,14 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
+from measuring import peak_memory
 
 import pallasim
 
 HEADS, HEAD_SIZE, BLOCK = 8, 128, 512
-
-
-def peak_mebibytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def main(length: int = 16384) -> None:
@@ -27,7 +23,7 @@ def main(length: int = 16384) -> None:
         mask = splash.MultiHeadMask([splash.CausalMask((length, length))] * HEADS)
         attend = splash.make_splash_mha_single_device(mask, block_sizes=splash.BlockSizes(BLOCK, BLOCK))
         jax.jit(lambda x: x + 1)(0).block_until_ready()  # starts XLA
-        before = peak_mebibytes()
+        before = peak_memory()
 
         def heads() -> jax.Array:
             shape = (length, HEAD_SIZE)
@@ -38,7 +34,7 @@ def main(length: int = 16384) -> None:
         q, k, v = heads(), heads(), heads()
         start = time.perf_counter()
         out = attend(q, k, v).block_until_ready()
-        seconds, added = time.perf_counter() - start, peak_mebibytes() - before
+        seconds, added = time.perf_counter() - start, (peak_memory() - before) / 2**20
     last_query, keys, values = (np.asarray(each, np.float32) for each in (q[-1, -1], k[-1], v[-1]))
     np.testing.assert_allclose(np.float32(out[-1, -1]), jax.nn.softmax(keys @ last_query) @ values, atol=1e-3)
     operands = 4 * q.nbytes / 2**20

@@ -6,21 +6,13 @@
 Both print a Markdown table. docs/speed.md gives the method.
 """
 
-import multiprocessing
-import os
-import resource
 import statistics
-import sys
-import textwrap
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Annotated
 
 import typer
+from measuring import heading, in_fresh_process, number, peak_memory, row, running_on, start_jax
 
 COMPARED = ["matmul", "attention", "row_copies", "scalar_loop", "sparsecore_loop", "hot_loop", "ring", "hopper_matmul"]
 SCALED = [*COMPARED, "embedding_lookup", "neighbour_exchange", "hopper_grid"]
@@ -39,49 +31,14 @@ class Measurement:
     memory: float  # bytes by which the process's peak rose
 
 
-@contextmanager
-def running_on(simulator: str, name: str) -> Iterator[None]:
-    import jax
-    from jax.experimental.pallas import mosaic_gpu as plgpu
-    from jax.experimental.pallas import tpu as pltpu
-
-    import pallasim
-
-    on_gpu = name.startswith("hopper")
-    if simulator == "pallasim":
-        with pallasim.simulate("h100" if on_gpu else "tpu-7x", strict=True):
-            yield
-        return
-    # JAX imports its interpreters on first use, which is no part of their speed.
-    import jax._src.pallas.mosaic.interpret.interpret_pallas_call
-    import jax._src.pallas.mosaic_gpu.interpret.interpret_pallas_call
-
-    checking = plgpu.InterpretGPUParams if on_gpu else pltpu.InterpretParams
-    chip = jax.sharding.AbstractDevice(device_kind="TPU7x", num_cores=1, platform="tpu")
-    # A SparseCore mesh asks which chip it is for. A kernel that spans devices brings a mesh of its own.
-    described = jax.sharding.AbstractMesh((), (), abstract_device=chip if name.endswith("loop") else None)
-    with (
-        jax.sharding.use_abstract_mesh(described),
-        pltpu.force_tpu_interpret_mode(checking(detect_races=True) if simulator == "detect_races" else True),
-    ):
-        yield
-
-
-def peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
 def measure(simulator: str, name: str, scale: int) -> Measurement:
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    os.environ["JAX_NUM_CPU_DEVICES"] = str(32 * scale if name == "neighbour_exchange" else 8)
-    warnings.simplefilter("ignore")
+    start_jax(devices=32 * scale if name == "neighbour_exchange" else 8)
     import jax
     import numpy as np
     import workloads
 
-    with running_on(simulator, name):
+    with running_on(simulator, "h100" if name.startswith("hopper") else "tpu-7x", one_device=name.endswith("loop")):
         workload = getattr(workloads, name)(scale)
-        jax.jit(lambda x: x + 1)(0).block_until_ready()  # starts XLA
         arguments, function = jax.device_put(workload.arguments), jax.jit(workload.function)
         function.trace(*arguments)
         before, seconds = peak_memory(), []
@@ -95,38 +52,13 @@ def measure(simulator: str, name: str, scale: int) -> Measurement:
     return Measurement(seconds[0], statistics.median(seconds[1:]), memory)
 
 
-def answer(reply: Connection, simulator: str, name: str, scale: int) -> None:
-    try:
-        reply.send(measure(simulator, name, scale))
-    except Exception as error:
-        print(f"{simulator} fails on {name}: {textwrap.shorten(repr(error), 200)}", file=sys.stderr)
-
-
 def measure_apart(simulator: str, name: str, scale: int, limit: float) -> Measurement | None:
     """None if the simulator fails, gives wrong values or passes the limit."""
     if name not in SCALED:
         raise typer.BadParameter(f"{name!r} is not one of {', '.join(SCALED)}")
     if (simulator, name) in TOO_LONG:
         return None
-    answers, reply = multiprocessing.Pipe(duplex=False)
-    process = multiprocessing.get_context("spawn").Process(target=answer, args=(reply, simulator, name, scale))
-    process.start()
-    process.join(limit)
-    process.kill()
-    return answers.recv() if answers.poll() else None
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    row(*cells)
-    row("---", *["---:"] * (len(cells) - 1))
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 10 else f"{value:.0f}"
+    return in_fresh_process(limit, measure, simulator, name, scale)
 
 
 def times(measured: Measurement | None) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -142,10 +143,9 @@ def hot_loop(scale: int) -> Workload:
     return sweeps_on_a_subcore(random.integers(0, 100, 1000 * LANES, np.int32), 2000 * scale)
 
 
-def embedding_lookup(scale: int) -> Workload:
-    """10,240 rows of a table, gathered by every subcore of the chip, 32 at a time."""
-    table, ids = floats(50_000, 128), random.integers(0, 50_000, 10_240 * scale, np.int32)
-    mesh, batch = subcores(), 32
+def gather_rows(table: jax.Array, ids: jax.Array, batch: int) -> jax.Array:
+    """Every subcore of the chip takes a share of `ids`, and gathers `batch` rows at a time."""
+    mesh = subcores()
     share = ids.size // (mesh.num_cores * mesh.num_subcores)
 
     def kernel(table_ref, ids_ref, out_ref, local_ids, rows):
@@ -157,10 +157,15 @@ def embedding_lookup(scale: int) -> Workload:
             pltpu.sync_copy(table_ref.at[local_ids], rows)
             pltpu.sync_copy(rows, out_ref.at[pl.ds(first + done, batch)])
 
-    expected, scratch = table[ids], [pltpu.VMEM((batch,), jnp.int32), pltpu.VMEM((batch, 128), jnp.float32)]
-    return Workload(
-        pl.kernel(kernel, out_type=shaped_like(expected), mesh=mesh, scratch_types=scratch), (table, ids), expected
-    )
+    scratch = [pltpu.VMEM((batch,), jnp.int32), pltpu.VMEM((batch, table.shape[1]), table.dtype)]
+    gathered = jax.ShapeDtypeStruct((ids.size, table.shape[1]), table.dtype)
+    return pl.kernel(kernel, out_type=gathered, mesh=mesh, scratch_types=scratch)(table, ids)
+
+
+def embedding_lookup(scale: int) -> Workload:
+    """10,240 rows of a table, 32 at a time."""
+    table, ids = floats(50_000, 128), random.integers(0, 50_000, 10_240 * scale, np.int32)
+    return Workload(partial(gather_rows, batch=32), (table, ids), table[ids])
 
 
 def passing_on(devices: int, messages: int) -> Workload:

@@ -179,6 +179,30 @@ def test_what_cannot_be_modelled_is_a_warning(monkeypatch):
     assert (finding.kind, finding.severity) == ("unsupported", "warning")
 
 
+def test_a_kernel_that_cannot_be_lowered_alone_is_a_warning_with_the_reason(monkeypatch):
+    from pallasim.frontend import survey
+
+    monkeypatch.setattr(survey, "_lower_alone", lambda _: 1 / 0)
+    [finding] = check(lambda x: jnp.zeros(jax.eval_shape(lambda x: launch(double, x), x).shape), BLOCK)
+    assert (finding.kind, finding.severity) == ("unsupported", "warning")
+    assert "ZeroDivisionError" in finding.notes[0]
+
+
+def test_the_last_refusal_says_if_the_lowering_could_not_finish(monkeypatch):
+    from pallasim.frontend import refusals
+
+    def kernel(x, out):
+        out[...] = jnp.sort(x[...])
+
+    def says_so():
+        [finding] = check(lambda x: launch(kernel, x), BLOCK)
+        return any("may refuse more" in note for note in finding.notes)
+
+    assert not says_so()
+    monkeypatch.setattr(refusals, "_undefined", lambda _: 1 / 0)
+    assert says_so()
+
+
 def test_ignoring():
     def excused(x, out):
         out[0, 0] = 1.0  # pallasim: ignore[scalar-store-to-vmem]
