@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+from measuring import peak_memory
+
 
 def measure(size: int, mode: str) -> None:
     import jax
