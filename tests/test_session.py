@@ -18,6 +18,7 @@ from jax.experimental import pallas as pl
 import pallasim
 from pallasim import KernelError, UsageError, errors, simulate
 from pallasim.machine.machine import Machine
+from pallasim.machine.threads import Scheduler
 
 
 def codes(findings):
@@ -248,7 +249,7 @@ def test_a_compiled_function_says_where_it_can_run():
 
 
 def test_running_out_of_host_memory_is_nobodys_fault(monkeypatch):
-    monkeypatch.setattr(Machine, "run", lambda _: np.empty(1 << 60, np.uint8))
+    monkeypatch.setattr(Scheduler, "run", lambda *_: np.empty(1 << 60, np.uint8))
     with pytest.raises(KernelError, match="this machine ran out of memory") as raised, simulate("tpu-v6e"):
         programs.clean()
     assert "please report" not in str(raised.value)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ir_programs import Sketch, bits, run, tier, typed
+from pallasim.machine.shadow import READ, WRITE
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float, unsigned
 from pallasim.garbage.marks import CLEAN
@@ -14,7 +15,6 @@ from pallasim.ir import INDEX, PREDICATE, constant
 from pallasim.ir.independence import guard_iterations
 from pallasim.machine import access, stored_marks
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.shadow import READ, WRITE
 
 ROWS, COLUMNS = 4, 160
 DTYPES = [INT32, FLOAT32, jnp.dtype("bfloat16")]

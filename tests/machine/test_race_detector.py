@@ -11,13 +11,13 @@ from functools import partial
 
 import numpy as np
 import pytest
+from pallasim.machine.semaphores import Semaphore
+from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access
 
 from pallasim.findings import Location
 from pallasim.machine import access
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.machine import Machine, Settings
-from pallasim.machine.semaphores import Semaphore
-from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access
 from pallasim.machine.threads import Thread
 
 SHAPE = (6, 6)

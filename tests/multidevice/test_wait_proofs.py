@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
+from pallasim.machine.clocks import widen
+from pallasim.machine.semaphores import Semaphore
 
 from pallasim.findings import Location
-from pallasim.machine.clocks import widen
 from pallasim.machine.machine import Machine, Settings
-from pallasim.machine.semaphores import Semaphore
 from pallasim.machine.threads import Thread
 
 SITE = Location("program", 1)

@@ -4,14 +4,19 @@ import math
 from collections.abc import Iterable
 
 from pallasim.codegen import dataflow, numerics
-from pallasim.codegen.native import forms, refs
+from pallasim.codegen.native import forms
 from pallasim.codegen.source import is_python_scalar
 from pallasim.ir import Block, Op, RefType, Value
 
 ACCESSES = ("load", "store", "store_add")
-LOADING_LLVM = 60e6
 STARTING_LLVM = 4e6  # for each function
 ESCAPE = 4000.0  # from native code to Python and back
+# What Python takes for each, apart from its elements.
+_SAVINGS = {
+    **{"record": 300, "count": 1200, "wait": 1200, "forget": 800, "discard": 4000, "claim": 10_000},
+    **{"copy": 3000, "copy_rows": 30_000, "multiply": 10_000},
+}
+_MOVE_DATA = (*ACCESSES, "copy", "copy_rows", "multiply", "discard")
 
 
 def size(value: Value) -> int:
@@ -36,12 +41,15 @@ def _saving(op: Op) -> float:
         count = trips(op)
         return inside / len(op.regions) if op.name == "switch" else inside if count is None else inside * count
     if op.signature.effect == "view":
-        return 100 if refs.has_form(op) else -ESCAPE
+        return 400
     if "guards" in op.attributes:
         return 20
-    if op.name == "claim":
-        return 10_000
-    values = [*op.operands, *op.results]
+    if op.name == "python":
+        return 0 if op.attributes["rare"] else -ESCAPE
+    if op.name in _SAVINGS:
+        unusual = op.attributes.get("in_python") or any(None in each.type.shape for each in op.operands if each)
+        return -ESCAPE if unusual else _SAVINGS[op.name] + 0.1 * max(size(each) for each in op.operands if each)
+    values = [*filter(None, op.operands), *op.results]
     elements = max(map(size, values), default=1)
     if op.name in ACCESSES:
         view = op.operands[0].definition
@@ -49,7 +57,7 @@ def _saving(op: Op) -> float:
         return 30_000 if scattered else 2000 * (op.name == "store_add") + 400 + 0.03 * elements
     if op.name in ("multiple_of", "assert"):
         return 200
-    if not forms.has_form(op):
+    if op.signature.effect not in ("pure", "elementwise") or not forms.has_form(op):
         return -ESCAPE - 0.2 * elements
     if all(is_python_scalar(value.type) for value in values):
         return 50
@@ -73,7 +81,7 @@ def entering(values: Iterable[Value]) -> float:
 def compiling(ops: list[Op]) -> float:
     def of(op: Op) -> float:
         scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results) if value) else 3
-        return scale * (250e3 if op.name in ACCESSES else 50e3)
+        return scale * (250e3 if op.name in _MOVE_DATA else 50e3)
 
     return sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
 
@@ -93,7 +101,10 @@ def elements_of(op: Op) -> int:
     """What one operation handles by itself. A product counts sixteen terms as one element."""
     if op.regions or op.signature.effect == "view" or "guards" in op.attributes:
         return 0
-    depth = max(op.operands[0].type.shape, default=1) // 16 + 1 if op.name == "dot" else 1
+    left = op.named("left") if op.name in ("dot", "multiply") else []
+    depth = max(left[0].type.shape, default=1) // 16 + 1 if left else 1
+    if op.name in ("python", "forget", "copy_rows"):  # they touch far less than their largest operand
+        return 0
     return depth * max((size(value) for value in (*op.operands, *op.results) if value), default=1)
 
 

@@ -1,19 +1,15 @@
 """Writes the Python statements for a program's operations."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pallasim.codegen import costs, dataflow, refs, regions
 from pallasim.codegen.expressions import expression
+from pallasim.codegen.facts import Operations, ProgramFacts
 from pallasim.codegen.regions import Region
 from pallasim.codegen.source import Source, from_numpy
 from pallasim.ir import Block, Op, Value
-
-if TYPE_CHECKING:
-    from pallasim.codegen.program import Analysis, Operations
 
 _DEEPEST = 18  # Python refuses more than 20 nested loops in one function
 
@@ -29,7 +25,9 @@ class Emitter:
 
     def op(self, op: Op) -> None:
         source = self.source
-        if op.name in self.operations:
+        if op.name == "record":
+            source.line(f"thread.log.write({source.names(op.operands)})")
+        elif op.name in self.operations:
             self.set(op.results, self.target_call(op, op.operands))
         elif op.name == "load":
             refs.load(source, op, self.fused, copy=op.results[0] not in self.uncopied)
@@ -96,7 +94,7 @@ def fragment(
 class TieredEmitter(Emitter):
     """Whole programs: control flow, and the ways into native code."""
 
-    def __init__(self, source: Source, program: Analysis) -> None:
+    def __init__(self, source: Source, program: ProgramFacts) -> None:
         super().__init__(source, program.operations)
         self.program = program
         self.fused = dataflow.indexing_without_view(program.body)
@@ -115,7 +113,6 @@ class TieredEmitter(Emitter):
 
     def block(self, block: Block, results: list[Value] | None = None) -> None:
         parts = [*block.ops] if self._enclosing else [*regions.split(self.program, block)]
-        self.fused -= {value.definition for part in parts if isinstance(part, Region) for value in part.inputs}
         for part in parts:
             if isinstance(part, Region):
                 with self._unless_native(part, str(costs.saving(part.ops) - part.entry_cost)):
@@ -165,16 +162,14 @@ class TieredEmitter(Emitter):
             self.source.line(f"{self.source.names(targets)} = {self.source.names(values)}")
 
     def op(self, op: Op) -> None:
-        if op.signature.region == "loop":
-            self.target_loop(op)
-        elif op.signature.region == "function":
+        if op.signature.region == "function":
             self.function(name := self.source.fresh("region"), op.regions[0])
             self.set(op.results, self.target_call(op, op.operands, name))
         else:
             super().op(op)
 
     def _poll(self, op: Op) -> None:
-        self.source.line(f"if machine.stop: machine.interrupt(thread, {self.source.object(op.site)})")
+        self.source.line(f"if machine.stop: thread.interrupt({self.source.object(op.site)})")
 
     def loop_body(self, op: Op, body: Block, carried: list[Value]) -> None:
         self._poll(op)
@@ -216,12 +211,3 @@ class TieredEmitter(Emitter):
                 test = "else:" if number else "if True:"
             with self.source.indented(test):
                 self.block(region, op.results)
-
-    def target_loop(self, op: Op) -> None:
-        source, [body], count = self.source, op.regions, len(op.results)
-        indices, carried = body.arguments[: len(body.arguments) - count], body.arguments[len(body.arguments) - count :]
-        given = op.operands[: len(op.operands) - count]
-        self.assign(carried, op.operands[len(given) :])
-        with source.indented(f"for ({source.names(indices)}) in {self.target_call(op, given)}:"):
-            self.loop_body(op, body, carried)
-        self.assign(op.results, carried)

@@ -11,7 +11,8 @@ from functools import partial
 from typing import Any
 
 from pallasim.codegen import dataflow
-from pallasim.codegen.garbage_trees import Compile, Tree
+from pallasim.codegen.facts import Compile
+from pallasim.codegen.garbage_trees import Tree
 from pallasim.garbage.roles import LOOP_CONDITION
 from pallasim.ir import MARKS, PREDICATE, Block, Builder, Op, Value
 from pallasim.ir.nodes import carried, own_operands
@@ -148,9 +149,16 @@ class _Pass(Builder):
     def _mark_stored(self, op: Op, marks: list[Value]) -> None:
         ref, view = op.operands[0], op.operands[0].definition
         if marks:
-            self._guarded("mark", _mark if op.name == "store" else _add_marks, marks, [self._copy(ref)])
+            self._guarded(
+                "mark",
+                garbage_access.mark_stored if op.name == "store" else garbage_access.mark_added,
+                marks,
+                [self._copy(ref)],
+            )
         if view and view.name == "mask_ref" and view.operands[1] in self._reachable:
-            self._guarded("mark", _add_marks, [self._marks_of(view.operands[1])], [self._copy(view.operands[0])])
+            self._guarded(
+                "mark", garbage_access.mark_added, [self._marks_of(view.operands[1])], [self._copy(view.operands[0])]
+            )
 
     def _decide_operand(self, op: Op, position: int) -> Value:
         if (value := op.operands[position]) not in self._reachable:
@@ -192,13 +200,3 @@ class _Pass(Builder):
 
 def _decide(role: str, thread: Any, site: Any, marks: Any, value: Any) -> list[Any]:
     return [garbage_access.decide(role, thread, site, marks, value)]
-
-
-def _mark(thread: Any, site: Any, marks: Any, ref: Any) -> tuple[()]:
-    garbage_access.mark(thread, site, ref, marks)
-    return ()
-
-
-def _add_marks(thread: Any, site: Any, marks: Any, ref: Any) -> tuple[()]:
-    garbage_access.add_marks(thread, site, ref, marks)
-    return ()

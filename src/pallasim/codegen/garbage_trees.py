@@ -10,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from pallasim.codegen.facts import Compile
 from pallasim.findings import Location
 from pallasim.garbage import rules
 from pallasim.garbage.marks import CLEAN, MaybeMarks, marks_of, without_repeats
 from pallasim.garbage.step import Step
 from pallasim.ir import Op, Value
 from pallasim.machine.threads import Thread
-
-# From operations, their inputs and their outputs, to a function of the thread and those inputs.
-Compile = Callable[[list[Op], list[Value], list[Value]], Callable[..., Any]]
 
 
 class Tree:

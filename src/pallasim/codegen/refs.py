@@ -1,4 +1,4 @@
-"""Python source for views, loads and stores. Whatever is known to be in range, or idle, costs a single test."""
+"""Python source for views, loads and stores. An access in range to a buffer without garbage costs one test."""
 
 from pallasim.codegen.source import Source, from_numpy
 from pallasim.ir import Op, Value
@@ -58,11 +58,11 @@ def _paths(source: Source, ref: Value, fused: set[Op]) -> tuple[str | None, str,
     op = ref.definition
     if op not in fused:
         name = source.name(ref)
-        return f"{name}.guard.idle", f"{name}.array[{'...' if ref.type.shape else '()'}]", name
+        return f"not {name}.state[0]", f"{name}.array[{'...' if ref.type.shape else '()'}]", name
     assert op is not None
     parent = source.name(op.operands[0])
     parts, tests = key_of(source, op)
-    test = None if tests is None else " and ".join([f"{parent}.guard.idle", *tests])
+    test = None if tests is None else " and ".join([f"not {parent}.state[0]", *tests])
     return test, f"{parent}.array[{', '.join(parts)}]", view(source, op)
 
 
@@ -91,6 +91,7 @@ def load(source: Source, op: Op, fused: set[Op], copy: bool) -> None:
 def store(source: Source, op: Op, fused: set[Op]) -> None:
     ref, value = op.operands
     test, elements, checked = _paths(source, ref, fused)
+    test = None if "in_python" in op.attributes else test
     slow = f"store(thread, {source.object(op.site)}, {checked}, {source.name(value)})"
     if test:
         source.line(f"if {test}: {elements} = {source.name(value)}")

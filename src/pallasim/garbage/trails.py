@@ -50,6 +50,8 @@ class Trails:
     def __init__(self) -> None:
         self._trails: list[Trail] = []
         self._numbers: dict[Hashable, int] = {}
+        # May hold up a thread that is about to add a trail. It gets a test of whether another has added it since.
+        self.before_new: Callable[[Callable[[], bool]], None] | None = None
 
     def start(self, name: Hashable, dtype: np.dtype, describe: Callable[[], Trail]) -> np.ndarray:
         """The code of fresh garbage. All that has the same name shares the description of the first."""
@@ -98,6 +100,8 @@ class Trails:
         return changed
 
     def _key(self, name: Hashable, trail: Trail | Callable[[], Trail]) -> int:
+        if self.before_new and name not in self._numbers:
+            self.before_new(lambda: name in self._numbers)
         if (number := self._numbers.get(name)) is None:
             self._trails.append(trail if isinstance(trail, Trail) else trail())
             number = self._numbers[name] = len(self._trails)

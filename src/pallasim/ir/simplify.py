@@ -1,5 +1,7 @@
 """Removes work that cannot change a value or a finding."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pallasim.ir.nodes import Block, Op, Value
@@ -8,7 +10,6 @@ from pallasim.ir.types import ArrayType
 
 def simplify(body: Block) -> None:
     _postpone_broadcasts(body)
-    _reuse_views(body, {}, {})
     remove_unused(body, set())
 
 
@@ -41,16 +42,24 @@ def _postpone_broadcasts(block: Block) -> None:
     block.ops = ops
 
 
-def _reuse_views(block: Block, known: dict[object, Value], same: dict[Value, Value]) -> None:
-    """A copy's start and its waits each index the same refs, and making a view costs as much as a small copy."""
-    for op in block.ops:
-        if op.name in ("dma_start", "dma_wait"):
-            op.operands = [same.get(operand, operand) for operand in op.operands]
-        elif op.name == "index" and not any(each.type.shape for each in op.operands[1:]):
-            operands = (each if each.constant is None else each.constant for each in op.operands)
-            same[op.result] = known.setdefault((repr(op.attributes), *operands), op.result)
-        for region in op.regions:
-            _reuse_views(region, dict(known), same)
+def sink_views(body: Block) -> None:
+    """Makes each view where it is used, so that only whole buffers pass from one tier to the other."""
+
+    def remade(value: Value | None, ops: list[Op]) -> Value | None:
+        if value is None or not (step := value.definition) or step.signature.effect != "view":
+            return value
+        copy = replace(step, operands=[remade(operand, ops) for operand in step.operands])
+        copy.results = [replace(value, definition=copy)]
+        ops.append(copy)
+        return copy.result
+
+    for block in body.blocks():
+        ops: list[Op] = []
+        for op in block.ops:
+            if op.signature.effect != "view":
+                op.operands = [remade(operand, ops) for operand in op.operands]
+                ops.append(op)
+        block.ops = ops
 
 
 def remove_unused(block: Block, used: set[Value]) -> None:

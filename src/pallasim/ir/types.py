@@ -64,6 +64,7 @@ class Allocation:
     tile: tuple[int, ...] = ()  # of the last dimensions, which are padded to whole tiles
     copies: int = 1  # a pipeline keeps several
     details: Any = None  # what else the target needs to know
+    is_internal: bool = False  # whether the runtime has added it; it starts as zeros and never holds garbage
 
     @property
     def padded_shape(self) -> tuple[int, ...]:

@@ -1,20 +1,20 @@
 """The operations that stand on a timeline, and how each is noted as it runs."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pallasim.codegen.native.bindings import address_of
 from pallasim.dtypes import bit_width
 from pallasim.events import EventKind
 from pallasim.findings import Location
-from pallasim.ir import Allocation, Kernel, Op
+from pallasim.ir import PREDICATE, Allocation, Kernel, Op, RefType, Value
 from pallasim.ir.kernel import BlockShape
-from pallasim.machine.clocks import Clock
-from pallasim.machine.recorder import Activity, Note, Recorder
-from pallasim.machine.threads import Thread
+from pallasim.llvm.numpy_loops import data_address
 from pallasim.machine.views import StridedView
+from pallasim.ordering.clocks import Clock
+from pallasim.ordering.recorder import Activity, Note, Recorder
+from pallasim.ordering.threads import ClockedThread
 
 Hook = Callable[[Recorder, Any, Any], None]  # takes the thread and the operands too
 
@@ -65,48 +65,52 @@ def activity_at(op: Op, kind: EventKind, name: str, describe: Callable[..., str]
     return Activity(kind, name, op.site, op.scope, frozenset([(op.site.file, op.site.line)]), describe, **flags)
 
 
-class Noted:
-    """One operation of a program. `counter` goes up whenever it has returned."""
-
-    def __init__(self, op: Op, kernel: Kernel, function: Callable[..., Any], counter: int | None) -> None:
-        self.function = function
-        self.counter = counter
-        self.activity: Activity | None = None
-        self.before: Hook | None = None
-        self.after: Hook | None = None
-        if op.name == "window_move":
-            self.before = _window_move(op)
-        elif op.name in ("grid", "each_warp"):
-            self.function = partial(_grid if op.name == "grid" else _each_warp, function)
-        elif op.name == "print":
-            self.activity = activity_at(op, "print", "print", op.attributes["render"])
-        else:
-            kind, name, _ = _ROWS[op.name]
-            meets = op.name in _MEETINGS and op.attributes.get("waits", True)
-            activity = activity_at(op, kind, name, _describer(op), hides_copies=kind == "mma", meets=meets)
-            self.after = _leave_meeting if meets else _after(op)
-            if op.name == "enter_scope":
-                self.before = partial(_enter_scope, activity)
-            else:
-                self.activity = activity
-                self.before = _byte_counter(op, kernel, activity) if kind == "copy" else _BEFORE.get(op.name)
+def note(site: Location, run: Callable[..., None], *operands: Value | None) -> Op:
+    """`run` gets the thread and the operands when the log is analysed."""
+    return Op("note", [*operands], [], site, {"run": run})
 
 
-def run_noted(thread: Any, site: Location, *operands: Any, noted: Noted, **garbage: Any) -> Any:
-    machine = thread.machine
-    if (recorder := machine.recorder) is None:
-        return noted.function(thread, site, *operands, **garbage)
-    if noted.activity:
-        recorder.note(thread, noted.activity, operands)
-    if noted.before:
-        noted.before(recorder, thread, operands)
-    result = noted.function(thread, site, *operands, **garbage)
-    if machine.recorder:  # which a deadlock takes away
-        if noted.after:
-            noted.after(recorder, thread, operands)
-        if noted.counter is not None:
-            recorder.counts[noted.counter] += 1
-    return result
+def notes_around(op: Op, kernel: Kernel) -> tuple[list[Op], list[Op]]:
+    if op.name == "window_move":
+        return [note(op.site, _window_move(op), op.operands[0].definition.operands[0], *op.operands[1:])], []
+    if op.name in ("grid", "each_warp"):
+        return [], [note(op.site, _last_write_backs)] * (op.name == "grid")
+    if op.name == "print":
+        activity = activity_at(op, "print", "print", _printer(op))
+        return [note(op.site, partial(_begin, activity, None), *op.operands)], []
+    kind, name, template = _ROWS[op.name]
+    meets = op.name in _MEETINGS and op.attributes.get("waits", True)
+    activity = activity_at(op, kind, name, _describer(op), hides_copies=kind == "mma", meets=meets)
+    names = zip(op.signature.operands.split(), op.operands, strict=False)
+    shown = [
+        each if f"{{{name}}}" in template or (each and isinstance(each.type, RefType)) else None for name, each in names
+    ]
+    hook = _byte_counter(op, kernel, activity) if kind == "copy" else _commit if op.name == "tcgen05_commit" else None
+    begin = partial(_enter_scope, activity) if op.name == "enter_scope" else partial(_begin, activity, hook)
+    if "peer" in op.signature.operands and op.named("peer"):
+        begin = partial(_with_peer, op.signature.span("peer").start, begin)
+    after = _leave_meeting if meets else _after(op)
+    return [note(op.site, begin, *shown)], [
+        note(op.site, lambda thread: after(thread.analysis.recorder, thread))
+    ] if after else []
+
+
+def _begin(activity: Activity, hook: Hook | None, thread: Any, *operands: Any) -> None:
+    thread.analysis.recorder.note(thread, activity, operands)
+    if hook:
+        hook(thread.analysis.recorder, thread, operands)
+
+
+def _with_peer(position: int, begin: Callable[..., None], thread: Any, *operands: Any) -> None:
+    begin(thread, *operands[:position], thread.peer(operands[position]), *operands[position + 1 :])
+
+
+def _printer(op: Op) -> Callable[..., str]:
+    """The log has booleans as integers."""
+    flags = [each.type == PREDICATE for each in op.operands]
+    return lambda *values: op.attributes["render"](
+        *(bool(x) if flag else x for x, flag in zip(values, flags, strict=True))
+    )
 
 
 def _describer(op: Op) -> Callable[..., str]:
@@ -118,7 +122,7 @@ def _describer(op: Op) -> Callable[..., str]:
 def _in_brief(operand: Any) -> str:
     """A view leaves out the dimensions that stay whole, which a finding spells out and a timeline has no room for."""
     if type(operand) is not StridedView:
-        return "" if operand is None else f" on {operand.name}" if isinstance(operand, Thread) else str(operand)
+        return "" if operand is None else f" on {operand.name}" if isinstance(operand, ClockedThread) else str(operand)
     if operand.parent is None:
         return operand.buffer.name
     if type(operand.step) is not tuple:
@@ -130,31 +134,31 @@ def _in_brief(operand: Any) -> str:
     return f"{_in_brief(operand.parent)}[{', '.join(parts)}]"
 
 
-def _enter_scope(activity: Activity, recorder: Recorder, thread: Any, operands: Any) -> None:
+def _enter_scope(activity: Activity, thread: Any) -> None:
     if thread.event:  # every kernel starts with one, which says nothing
-        recorder.note(thread, activity)
+        thread.analysis.recorder.note(thread, activity)
 
 
-def _leave_meeting(recorder: Recorder, thread: Any, operands: Any) -> None:
+def _leave_meeting(recorder: Recorder, thread: Any) -> None:
     if thread.event:
         recorder.leave_meeting(thread)
 
 
-def _after(op: Op) -> Hook | None:
-    def enqueue(recorder: Recorder, thread: Any, operands: Any) -> None:
+def _after(op: Op) -> Callable[[Recorder, Any], None] | None:
+    def enqueue(recorder: Recorder, thread: Any) -> None:
         if op.attributes.get("paired") and thread.block.place[-1]:  # the first block of the pair acts for both
             thread.event.end = thread.event.start + 1
             return
         queue = getattr(thread, _QUEUES[op.name])
         # A copy belongs to a group that has yet to be committed.
-        thread.trail.queued.append((thread.event, queue.slot, queue.completed + (op.name == "copy_out")))
+        thread.lane.queued.append((thread.event, queue.slot, queue.completed + (op.name == "copy_out")))
 
     return enqueue if op.name in _QUEUES else _drain if op.name in ("wait_copies", "wgmma_wait") else None
 
 
 def _take(thread: Any, known: Clock) -> list[Note]:
     """Removes from a thread's queues the work whose epoch is known."""
-    if not (thread.trail and (queued := thread.trail.queued)):
+    if not (thread.lane and (queued := thread.lane.queued)):
         return []
     taken = [entry for entry in queued if known.get(entry[1], 0) >= entry[2]]
     for entry in taken:
@@ -162,7 +166,7 @@ def _take(thread: Any, known: Clock) -> list[Note]:
     return [entry[0] for entry in taken]
 
 
-def _drain(recorder: Recorder, thread: Any, operands: Any) -> None:
+def _drain(recorder: Recorder, thread: Any) -> None:
     for issuer in (thread, *thread.warps):
         if done := _take(issuer, thread.clock):
             recorder.end_wait(thread, done)
@@ -170,13 +174,10 @@ def _drain(recorder: Recorder, thread: Any, operands: Any) -> None:
 
 def _commit(recorder: Recorder, thread: Any, operands: Any) -> None:
     """It stands for all the thread's earlier work on the tensor core, as does the next."""
-    queued = thread.trail.queued
+    queued = thread.lane.queued
     while queued and queued[0][0].end:
         queued.popleft()
     thread.event.others = [note for note, slot, _ in queued if slot == thread.tensor_core.slot]
-
-
-_BEFORE = {"tcgen05_commit": _commit}
 
 
 def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
@@ -184,7 +185,7 @@ def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
     # The blocks of a cluster fetch a share each of what they all get.
     shares = math.prod(kernel.options["cluster"][axis] for axis in axes) if op.attributes.get("split") is None else 1
     local, in_one_piece = int(op.name != "scatter_start"), op.name != "gather_start"
-    type = op.operands[local].type  # a GPU may keep the buffer in a wider one
+    type = op.operands[local].type
     bits = bit_width(type.dtype)
     fixed_size = 0 if None in type.shape else math.prod(type.shape) * bits // 8 // shares
     reads = op.name != "store_in_block"
@@ -200,7 +201,7 @@ def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
         if reads and not source.buffer.on_chip:
             block: Any = None
             if in_one_piece and (array := source.array) is not None:
-                block = (address_of(array), array.shape) if source.parent else ()
+                block = (data_address(array), array.shape) if source.parent else ()
                 if axes:
                     block = block, *(thread.block.place[axis] for axis in axes)
             tally.read(source.buffer, size, block)
@@ -208,19 +209,20 @@ def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
     return count
 
 
-def _window_move(op: Op) -> Hook:
+def _window_move(op: Op) -> Callable[..., None]:
     [allocation] = op.operands[0].roots
     writes = op.operands[0].definition.name == "output_window"
     verb, shape = "write" if writes else "fetch", allocation.details
     activity = activity_at(op, "block", f"{verb} {allocation.name}", "block {}".format)
     size_of = _block_bytes(allocation, shape)
 
-    def move(recorder: Recorder, thread: Any, operands: Any) -> None:
-        window, indices, windows = operands[0], operands[1:], recorder.trail_of(thread).windows
-        previous, _, visited = windows.get(window) or (None, None, set())
+    def move(thread: Any, array: Any, *indices: int) -> None:
+        recorder = thread.analysis.recorder
+        windows = recorder.lane_of(thread).windows
+        previous, _, visited = windows.get(allocation) or (None, None, set[Any]())
         if indices != previous:
-            buffer, size = window.array.buffer, size_of(indices, window.array.shape)
-            windows[window] = indices, activity if writes else None, visited
+            buffer, size = array.buffer, size_of(indices, array.shape)
+            windows[allocation] = indices, activity if writes else None, visited
             if not writes or indices in visited:
                 recorder.tally.read(buffer, size, (allocation, indices))
             if not writes:
@@ -252,29 +254,14 @@ def _block_bytes(allocation: Allocation, shape: BlockShape) -> Callable[[Any, An
 
 def _note_block(recorder: Recorder, thread: Any, activity: Activity, indices: tuple[int, ...]) -> None:
     """The blocks that move between two steps do so side by side."""
-    earlier, trail = thread.event, thread.trail
+    earlier, lane = thread.event, thread.lane
     if earlier and earlier.activity.kind == "block" and earlier.step == thread.step:
-        trail.time -= 1
+        lane.time -= 1
     recorder.note(thread, activity, (indices,))
 
 
-def _grid(function: Callable[..., Any], thread: Any, site: Location, *operands: Any) -> Iterator[Any]:
-    yield from function(thread, site, *operands)
-    if recorder := thread.machine.recorder:
-        for indices, write_back, _ in recorder.trail_of(thread).windows.values():
-            if write_back:
-                _note_block(recorder, thread, write_back, indices)
-
-
-def _each_warp(function: Callable[..., None], thread: Any, site: Location, body: Callable[..., None]) -> None:
-    if (recorder := thread.machine.recorder) is None:
-        return function(thread, site, body)
-
-    def start(warp: Any, index: int) -> None:
-        recorder.follow(warp, thread)
-        body(warp, index)
-
-    thread.event = None  # no event stands for this wait
-    function(thread, site, start)
-    for warp in thread.warps:
-        recorder.follow(thread, warp)
+def _last_write_backs(thread: Any) -> None:
+    recorder = thread.analysis.recorder
+    for indices, write_back, _ in recorder.lane_of(thread).windows.values():
+        if write_back:
+            _note_block(recorder, thread, write_back, indices)

@@ -1,12 +1,41 @@
 """A kernel, compiled for a chip."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from pallasim.chips import Chip
-from pallasim.codegen.program import Operations, compile_program
-from pallasim.findings import Finding
-from pallasim.ir import Kernel
+from pallasim.codegen.emitter import fragment
+from pallasim.codegen.facts import Operations
+from pallasim.codegen.program import compile_body, following_garbage
+from pallasim.findings import Finding, Location
+from pallasim.ir import Block, Kernel, Value
 from pallasim.targets import target_named
+from pallasim.targets.expander import Expander, Record
+from pallasim.targets.target import Layout, Variant
+
+
+class CompiledRecord:
+    """Most are never read, or not before the run has ended."""
+
+    def __init__(self, record: Record, checks: Operations) -> None:
+        self.size = 1 + len(record.words)
+        self._record = record
+        self._checks = checks
+
+    @cached_property
+    def replay(self) -> Callable[..., Any]:
+        ops, words = self._record.ops, self._record.words
+        parameters = [word if word.constant is None else Value(word.type) for word in words]  # some were folded since
+        return fragment(ops[-1].name, self._checks, ops, parameters, [])
+
+
+@dataclass
+class Compiled:
+    programs: list[Callable[..., None]]
+    records: list[CompiledRecord]
+    clean_logs: set[bytes]  # the digests of those in which an analysis has found nothing
 
 
 class Executable:
@@ -16,22 +45,28 @@ class Executable:
         self.findings = findings  # those that need no run
         self.target = target_named(kernel.target)
         grid = next((op for op in kernel.walk() if op.name == "grid"), None)
-        flags = grid.attributes["parallel"] if grid and "peer" not in kernel.operations else ()
-        self.has_parallel_axes = any(flags)
-        # Whether running the parallel indices one after another keeps the order of the steps.
-        last = max((axis for axis, flag in enumerate(flags) if flag), default=0)
-        self.parallel_axes_lead = all(flags[axis] or grid.operands[axis].constant == 1 for axis in range(last) if grid)
-        # A core of its own fetches a block afresh, where one core would keep what the kernel wrote to it.
-        fetched = {op.attributes["allocation"] for op in kernel.walk() if op.name == "input_window"}
-        self.changes_input_blocks = not fetched.isdisjoint(kernel.written)
-        self._programs: dict[bool, list[Callable[..., None]]] = {}
+        self.has_parallel_axes = bool(grid and "peer" not in kernel.operations and any(grid.attributes["parallel"]))
+        # What earlier launches have shown to be needed, so that later ones start with it.
+        self.may_split = True
+        self.exact: frozenset[Location] = frozenset()
+        self._compiled: dict[Variant, Compiled] = {}
 
-    def programs(self, inputs_hold_garbage: bool) -> list[Callable[..., None]]:
-        if inputs_hold_garbage not in self._programs:
-            kernel, operations = self._to_compile()
-            compiled = [compile_program(kernel, each, operations, inputs_hold_garbage) for each in kernel.programs]
-            self._programs[inputs_hold_garbage] = compiled
-        return self._programs[inputs_hold_garbage]
+    @cached_property
+    def layout(self) -> Layout:
+        return self.target.layout(self.kernel, self.chip)
 
-    def _to_compile(self) -> tuple[Kernel, Operations]:
-        return self.kernel, self.target.operations
+    def compiled(self, variant: Variant) -> Compiled:
+        if variant not in self._compiled:
+            kernel, target, programs = self.kernel, self.target, []
+            records: list[Record] = []
+            for program, body in zip(kernel.programs, self._bodies(), strict=True):
+                body = following_garbage(kernel, body, target.operations, variant.inputs_hold_garbage)
+                body = Expander(target, self.layout, variant, records, program.core).program(body)
+                programs.append(compile_body(kernel, body, target.operations))
+            self._compiled[variant] = Compiled(
+                programs, [CompiledRecord(each, target.checks) for each in records], set()
+            )
+        return self._compiled[variant]
+
+    def _bodies(self) -> list[Block]:
+        return [program.body for program in self.kernel.programs]

@@ -13,7 +13,7 @@ from pallasim.findings import Location
 from pallasim.ir import Allocation, Kernel, gpu_resources
 from pallasim.ir.liveness import peak
 from pallasim.launch.workloads import Workload
-from pallasim.machine.traffic import READ, WRITTEN, Tally
+from pallasim.ordering.traffic import READ, WRITTEN, Tally
 
 
 def describe(kernel: Kernel, chip: Chip) -> Launch:

@@ -6,6 +6,7 @@ as the marks of its results need. A launch is simulated again if garbage enters 
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from ctypes import c_int64
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -23,8 +24,9 @@ from pallasim.launch.executable import Executable
 from pallasim.launch.runs import Outcome
 from pallasim.machine import stored_marks
 from pallasim.machine.buffers import Buffer
+from pallasim.machine.log import Log
 from pallasim.machine.machine import Machine
-from pallasim.machine.threads import Thread, Wait
+from pallasim.machine.threads import Scheduler, Thread
 from pallasim.machine.views import View
 from pallasim.targets.target import Operands
 
@@ -51,13 +53,14 @@ class _Run:
 class _Device(Thread):
     """Or all of them together, outside any `shard_map`."""
 
-    def __init__(self, machine: Machine, run: _Run, place: Mapping[Any, tuple[int, int]]) -> None:
-        super().__init__(machine, "outside its kernels")
+    def __init__(self, scheduler: Scheduler, run: _Run, place: Mapping[Any, tuple[int, int]]) -> None:
+        super().__init__(scheduler, "outside its kernels")
         self.run = run
         self.place = place  # the index and the size of each manual axis
         self.received: Any = None
+        self.meetings_over = c_int64()
 
-    def number(self, axes: Sequence[Any]) -> tuple[int, int]:
+    def position(self, axes: Sequence[Any]) -> tuple[int, int]:
         """Its position among the devices along these axes, and their number."""
         number, count = 0, 1
         for index, size in map(self.place.__getitem__, axes):
@@ -67,16 +70,16 @@ class _Device(Thread):
     def meet(self, site: Location, axes: Sequence[Any], given: Any, combine: Callable[[list[Any]], Any]) -> Any:
         """Waits for the devices along `axes`. All get what `combine` makes of what they gave."""
         key = tuple(axes), *(each for each in self.place.items() if each[0] not in axes)
-        (number, count), arrived = self.number(axes), self.run.meetings.setdefault(key, {})
+        (number, count), arrived = self.position(axes), self.run.meetings.setdefault(key, {})
         arrived[number] = self, given
         if len(arrived) < count:
-            self.machine.scheduler.block(self, Wait(site, lambda: "waits for the other devices"))
+            self.scheduler.wait(self, self.meetings_over, self.meetings_over.value + 1)
             return self.received
         del self.run.meetings[key]
         combined = combine([arrived[each][1] for each in range(count)])
         for device, _ in arrived.values():
             device.received = combined
-            self.machine.scheduler.wake(device)
+            device.meetings_over.value += 1
         return combined
 
 
@@ -96,10 +99,9 @@ def follow(
     key = frozenset(call.spoilt), kept, tuple(map(bool, marks))
     if key not in variants:
         variants[key] = compile_body(kernel, _needed_part(run, chip), _OPERATIONS)
-    program = _Device(machine, run, {})
-    machine.scheduler.spawn(program, partial(variants[key], program))
-    machine.run()
-    if not machine.finished:
+    scheduler = Scheduler(machine, Log(Log.take))  # XLA's operations cannot race
+    program = _Device(scheduler, run, {})
+    if not scheduler.run(partial(scheduler.spawn, program, partial(variants[key], program))):
         raise Lost("it did not reach the program's end")
     return run.results
 
@@ -163,19 +165,17 @@ def _as_ref(device: _Device, site: Location, value: Any, allocation: Allocation,
 
 
 def _each_device(parent: _Device, site: Location, region: Callable[..., None], axes: Mapping[Any, int]) -> None:
-    scheduler, places = parent.machine.scheduler, set(itertools.product(*map(range, axes.values())))
+    scheduler, places, finished = parent.scheduler, [*itertools.product(*map(range, axes.values()))], c_int64()
 
     def run(device: _Device, indices: tuple[int, ...]) -> None:
         region(device, *indices)
-        places.remove(indices)
-        if not places:
-            scheduler.wake(parent)
+        finished.value += 1
 
-    for indices in sorted(places):
+    for indices in places:
         place = dict(zip(axes, zip(indices, axes.values(), strict=True), strict=True))
-        device = _Device(parent.machine, parent.run, {**parent.place, **place})
+        device = _Device(scheduler, parent.run, {**parent.place, **place})
         scheduler.spawn(device, partial(run, device, indices))
-    scheduler.block(parent, Wait(site, lambda: "waits for its devices"))
+    scheduler.wait(parent, finished, len(places))
 
 
 def _exchange(
@@ -198,7 +198,7 @@ def _launch(
     ]
     given = Operands(inputs, [np.empty(each.shape, each.dtype) for each in results], garbage)
     axes, outputs_of = described.mesh.names, partial(_outputs_of, device, kernel)
-    number = device.number(axes)[0]
+    number = device.position(axes)[0]
     if described.communicates:
         outputs = device.meet(site, axes, given, lambda operands: outputs_of(dict(enumerate(operands))))
     else:

@@ -21,10 +21,12 @@ from pallasim.launch.probes import Probed
 from pallasim.launch.runs import outputs_of
 from pallasim.launch.snapshots import buffers_of
 from pallasim.launch.watchdog import Watchdog
+from pallasim.machine.log import GARBAGE
 from pallasim.machine.machine import Machine
-from pallasim.machine.recorder import Recorder
-from pallasim.machine.threads import Thread
-from pallasim.machine.timelines import Marker
+from pallasim.machine.threads import Scheduler
+from pallasim.ordering.recorder import Recorder
+from pallasim.ordering.threads import Analysis, ClockedThread
+from pallasim.ordering.timelines import Marker
 from pallasim.targets.target import Operands
 
 # JAX keeps a compiled function from one simulation to the next, whatever their options.
@@ -32,7 +34,7 @@ _PROBED: WeakKeyDictionary[Executable, dict[tuple[bool, bool], tuple[Probed, Lau
 
 
 @dataclass
-class _Launch:
+class _Observed:
     """The launch under way. Devices that never communicate come one after another."""
 
     executable: Executable
@@ -52,8 +54,10 @@ class Observer:
         self.debug: Callable[[Snapshot], None] | None = None  # called once, for the first finding that it stops at
         self._chip = chip
         self._options = options
-        self._launch: _Launch | None = None
+        self._launch: _Observed | None = None
         self._snapshots: dict[object, Snapshot] = {}  # by fault
+        self._machine: Machine | None = None
+        self._scheduler: Scheduler | None = None
         self._probed: Probed | None = None
         self._described: Launch | None = None
 
@@ -66,7 +70,7 @@ class Observer:
         """What is to run in place of `executable`."""
         launch = self._launch
         if launch is None or launch.executable is not executable or not launch.seen.isdisjoint(devices):
-            launch = self._launch = _Launch(executable, devices)
+            launch = self._launch = _Observed(executable, devices)
         kernel, launch.devices = executable.kernel, devices
         self.watchdog.kernel, self.watchdog.share = kernel.name, (len(launch.seen), kernel.mesh.size // len(devices))
         launch.seen.update(devices)
@@ -80,38 +84,47 @@ class Observer:
         self._probed, self._described = variants[wanted]
         return self._probed
 
+    @property
+    def follows_threads(self) -> bool:
+        return bool(self._options.events or self.debug)
+
     def watch(self, machine: Machine) -> None:
         self.watchdog.watch(machine)
-        machine.tags_prints = self._options.tag_prints
-        if self._options.events or self.debug:
-            assert self._launch is not None
-            self._follow(machine, self._launch)
+        self._machine, machine.tags_prints = machine, self._options.tag_prints
+        if self._probed and self._options.events:
+            machine.counts = np.zeros(len(self._probed.workloads), np.int64)
+            machine.on_deadlock.append(lambda: setattr(machine, "counts", machine.counts.copy()))
 
-    def _follow(self, machine: Machine, launch: _Launch) -> None:
-        on_garbage = machine.garbage.on_origin
-        on_deadlock: list[Callable[[], None]] = []
-        machine.on_deadlock = on_deadlock
+    def watch_scheduler(self, scheduler: Scheduler) -> None:
+        if self.follows_threads:
+            self._scheduler, log = scheduler, scheduler.log
+            scheduler.machine.garbage.on_origin.append(lambda site: log.write(GARBAGE, log.keep(site)))
+            if self.debug:  # a finding then shows while the buffers are as it found them
+                log.limit = 0
+
+    def watch_analysis(self, analysis: Analysis) -> None:
+        launch, machine, scheduler = self._launch, self._machine, self._scheduler
+        assert launch and machine
         if self._probed and self._described and self._options.events:
             earlier = launch.timeline.total if launch.timeline else 0
             wanted = launch.timeline or self.ledger.wants_timeline(self._described)
             keeps = max(self._options.events - earlier, 0) if wanted else 0
-            recorder = machine.recorder = Recorder(len(self._probed.workloads), keeps, earlier)
-            marker = Marker(machine, recorder)
-            launch.runs[machine.settings.seed] = machine, marker
-            machine.scheduler.on_wake = recorder.wake
-            machine.listeners.append(marker.on_finding)
-            on_garbage.append(marker.on_garbage)
-            on_deadlock.append(recorder.stop_counting)
-        if self.debug:
+            recorder = analysis.recorder = Recorder(len(self._probed.workloads), keeps, earlier)
+            marker = Marker(analysis, recorder)
+            launch.runs[machine.conditions.seed] = machine, marker
+            analysis.listeners.append(marker.on_finding)
+            analysis.on_garbage.append(marker.on_garbage)
+        if self.debug and scheduler:
 
-            def keep_state(key: object, thread: Thread | None) -> None:
-                if key not in launch.states:
-                    thread = thread or machine.scheduler.running
-                    launch.states[key] = thread and thread.step, buffers_of(thread)
+            def keep_state(key: object, clocked: ClockedThread | None) -> None:
+                name = clocked.name if clocked else None
+                thread: Any = next((each for each in scheduler.alive if each.name == name), scheduler.running)
+                if key not in launch.states and thread:
+                    launch.states[key] = thread.step, buffers_of(thread)
 
-            machine.listeners.append(lambda finding, thread: keep_state(_state_key(finding), thread))
-            on_garbage.append(lambda site: keep_state(site, None))
-            on_deadlock.append(lambda: keep_state("deadlock", next(iter(machine.stuck))))
+            analysis.listeners.append(lambda finding, thread: keep_state(_state_key(finding), thread))
+            analysis.on_garbage.append(keep_state)
+            analysis.on_deadlock.append(lambda: keep_state("deadlock", next(iter(analysis.stuck), None)))
 
     def end(self, findings: list[Finding], if_returned: list[Finding]) -> list[Finding]:
         """The findings to report. Those of `if_returned` are faults only if the program returns the outputs."""
@@ -129,6 +142,7 @@ class Observer:
         self.stop_at_first(findings)
         # The operands are XLA's, and so is much of what a run refers to.
         launch.devices, launch.runs, launch.states = {}, {}, {}
+        self._machine = self._scheduler = None
         if len(launch.seen) == launch.executable.kernel.mesh.size:
             self._launch = None
         return findings
@@ -140,11 +154,11 @@ class Observer:
             snapshots, self._snapshots = self._snapshots, {}
             debug(replace(snapshots.get(fault_of(finding)) or Snapshot("", finding, None, {}), finding=finding))
 
-    def _book(self, launch: _Launch, findings: list[Finding]) -> None:
+    def _book(self, launch: _Observed, findings: list[Finding]) -> None:
         assert self._probed and self._described
         (machine, marker), *others = launch.runs.values()
         recorder, kernel = marker.recorder, launch.executable.kernel
-        parts = zip(self._probed.workloads, recorder.all_counts(), strict=True)
+        parts = zip(self._probed.workloads, (machine.counts + recorder.counts).tolist(), strict=True)
         booked = figures.measure(self._described, kernel, self._chip, parts, recorder.tally, len(launch.devices))
         booked = replace(booked, count=int(0 in launch.devices), steps=machine.steps_begun, timelines=[])
         fresh = {fault: each for each in findings if (fault := fault_of(each)) not in self.ledger.faults}
@@ -165,7 +179,7 @@ def _state_key(finding: Finding) -> object:
     return "deadlock" if finding.kind == "deadlock" else fault_of(finding)
 
 
-def _snapshot(launch: _Launch, finding: Finding) -> Snapshot:
+def _snapshot(launch: _Observed, finding: Finding) -> Snapshot:
     """Where no thread was in the kernel when the finding arose, it has the operands as the launch left them."""
     kernel, operands = launch.executable.kernel, next(iter(launch.devices.values()))
     keys = [_state_key(finding), *(at.labelled("") for at in finding.locations)]

@@ -16,21 +16,22 @@ from pallasim.garbage.findings import FALSE_PARALLEL, false_parallel_axis, on_se
 from pallasim.garbage.marks import MaybeMarks, codes_of, marks_of, merged
 from pallasim.garbage.trails import Trail, Trails
 from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.machine.machine import Settings
+from pallasim.machine.machine import Conditions
 
 
-def run_checked(runner: Runner, settings: Settings) -> Outcome:
+def run_checked(runner: Runner, conditions: Conditions) -> Outcome:
     executable = runner.executable
     if not executable.has_parallel_axes:
-        return runner.outcome(runner.run_with_rivals(settings))
-    lead = executable.parallel_axes_lead
-    machine = runner.run_with_rivals(replace(settings, isolate=True, visible=settings.visible and lead))
+        return runner.outcome(runner.run(conditions))
+    grid = executable.layout.grid_split  # type: ignore[attr-defined]
+    lead = grid.parallel_axes_lead
+    machine = runner.run(replace(conditions, isolate=True, visible=conditions.visible and lead))
     apart = runner.outcome(machine)
-    inherited = [_from_other_indices(settings.trails, each) for each in apart.all_marks]
-    if machine.stop or (lead and not (apart.findings or any(inherited) or executable.changes_input_blocks)):
+    inherited = [_from_other_indices(conditions.trails, each) for each in apart.all_marks]
+    if machine.stop or (lead and not (apart.findings or any(inherited) or grid.changes_input_blocks)):
         return apart
     values_apart, left_apart = [output.copy() for output in outputs_of(runner.devices)], runner.left
-    together = runner.outcome(runner.run_with_rivals(replace(settings, visible=settings.visible and not lead)))
+    together = runner.outcome(runner.run(replace(conditions, visible=conditions.visible and not lead)))
     if _fails(together) and not _fails(apart) and machine.parallel_indices <= executable.chip.cores:
         # The chip does give each index a core, so a kernel may rely on that.
         for output, values in zip(outputs_of(runner.devices), values_apart, strict=True):
@@ -45,7 +46,7 @@ def run_checked(runner: Runner, settings: Settings) -> Outcome:
     elif both_finished:  # the values are right, and the promise is broken if the program keeps those elements
         inherits = iter(inherited)
         together.marks = {
-            n: [_with_inherited(settings.trails, each, next(inherits)) for each in marks]
+            n: [_with_inherited(conditions.trails, each, next(inherits)) for each in marks]
             for n, marks in together.marks.items()
         }
     return together

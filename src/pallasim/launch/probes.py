@@ -4,7 +4,7 @@ A copy, a signal or a wait is noted as it runs. What lies between two of them is
 counts its branches and iterations in IR of its own. So loops that native code can run stay native.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from pallasim.codegen.costs import trips
-from pallasim.codegen.program import Operations
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Block, Builder, Kernel, Op, RefType, Value, constant
 from pallasim.launch import activities
@@ -20,9 +19,10 @@ from pallasim.launch.executable import Executable
 from pallasim.launch.nans import with_nan_checks
 from pallasim.launch.workloads import Workload, matrix_flops
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.recorder import Activity
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
+from pallasim.ordering.recorder import Activity
+from pallasim.ordering.threads import ClockedThread
 
 _COUNT = np.dtype(np.int64)
 _ACCESSES = ("load", "store", "store_add", "atomic", "tmem_load", "tmem_store", "wgmma_result")
@@ -32,29 +32,21 @@ class Probed(Executable):
     def __init__(self, plain: Executable, records: bool, nans: bool) -> None:
         super().__init__(plain.kernel, plain.chip, plain.findings)
         self.workloads: list[Workload] = []  # one for each of a recorder's counters
-        self._bodies = [program.body for program in self.kernel.programs]
+        self._probed = super()._bodies()
         if nans:
-            self._bodies = [with_nan_checks(body) for body in self._bodies]
+            self._probed = [with_nan_checks(body) for body in self._probed]
         if records:
-            self._bodies = [_Prober(self).program(body) for body in self._bodies]
+            self._probed = [_Prober(self).program(body) for body in self._probed]
 
-    def _to_compile(self) -> tuple[Kernel, Operations]:
-        programs = [replace(each, body=body) for each, body in zip(self.kernel.programs, self._bodies, strict=True)]
-        kernel = replace(self.kernel, programs=programs)
-        noted = {op.name for op in kernel.walk() if "noted" in op.attributes}
-        return kernel, {**self.target.operations, **dict.fromkeys(noted, activities.run_noted), "probe": _probe}
+    def _bodies(self) -> list[Block]:
+        return self._probed
 
 
-def _probe(
-    thread: Thread, site: Location, *values: Any, run: Any = None, counter: int = 0, activity: Activity | None = None
-) -> Any:
-    """Runs a function, or else counts that a part of the program starts. That is the usual case, and saves a call."""
-    if run:
-        return run(thread, site, *values)
-    if recorder := thread.machine.recorder:
-        recorder.counts[counter] += 1
-        if activity:
-            recorder.note(thread, activity)
+def _starts(counter: int, activity: Activity | None, thread: ClockedThread) -> None:
+    """A part of the program starts, or goes on after an event."""
+    thread.analysis.recorder.counts[counter] += 1
+    if activity:
+        thread.analysis.recorder.note(thread, activity)
 
 
 class _Prober:
@@ -62,10 +54,9 @@ class _Prober:
 
     def __init__(self, probed: Probed) -> None:
         self._kernel: Kernel = probed.kernel
-        self._operations = probed.target.operations
         self._workloads = probed.workloads
         type = RefType((0,), _COUNT, "smem")
-        self._counts = Value(type, roots=frozenset([Allocation("counts", type, self._kernel.site)]))
+        self._counts = Value(type, roots=frozenset([Allocation("", type, self._kernel.site, is_internal=True)]))
 
     def program(self, body: Block) -> Block:
         probed, size = self._timed(body), len(self._workloads)
@@ -85,16 +76,18 @@ class _Prober:
             activity = _work(part, self._kernel) if isinstance(part, list) else None
             if counter is None or activity:
                 counter = self._new_counter()
-                ops.append(Op("probe", [], [], self._kernel.site, {"counter": counter, "activity": activity}))
+                ops.append(activities.note(self._kernel.site, partial(_starts, counter, activity)))
             if isinstance(part, list):
-                ops += [self._untimed(op, counter, 1) for op in part]
+                ops += [each for op in part for each in self._untimed(op, counter, 1)]
                 continue
             self._workloads[counter].add(part, 0 if _issues_for_pair(part) else 1)
             regions = [*map(self._timed, part.regions)]
-            counter = None if regions else self._new_counter()
-            if activities.is_event(part, self._kernel):
-                part = self._noted(part, counter)
-            ops.append(replace(part, regions=regions))
+            ops += (
+                self._noted(replace(part, regions=regions))
+                if activities.is_event(part, self._kernel)
+                else [replace(part, regions=regions)]
+            )
+            counter = None
         return Block(block.arguments, ops, block.results)
 
     def _parts(self, block: Block) -> Iterator[Op | list[Op]]:
@@ -116,12 +109,12 @@ class _Prober:
         if stretch:
             yield stretch
 
-    def _untimed(self, op: Op, counter: int, times: int) -> Op:
+    def _untimed(self, op: Op, counter: int, times: int) -> list[Op]:
         self._workloads[counter].add(op, times)
         if op.name == "print":
-            return self._noted(op, None)
+            return self._noted(op)
         if not op.regions:
-            return op
+            return [op]
         regions = []
         for region in op.regions:
             own, repeats, builder = counter, times * (trips(op) or 0), Builder(op.site)
@@ -131,18 +124,17 @@ class _Prober:
                     "index", [self._counts, constant(own)], [RefType((), _COUNT, "smem")], strides=(None,)
                 )
                 builder.emit("store", [*cell, builder.arithmetic("add", builder.load(*cell), 1)])
-            ops = [*builder.block.ops, *(self._untimed(each, own, repeats) for each in region.ops)]
+            ops = [*builder.block.ops, *(new for each in region.ops for new in self._untimed(each, own, repeats))]
             regions.append(Block(region.arguments, ops, region.results))
-        return replace(op, regions=regions)
+        return [replace(op, regions=regions)]
 
-    def _noted(self, op: Op, counter: int | None) -> Op:
-        function = self._operations[op.name]
-        function = partial(function, **op.attributes) if op.attributes else function
+    def _noted(self, op: Op) -> list[Op]:
+        before, after = activities.notes_around(op, self._kernel)
         if _issues_for_pair(op):
             issued = self._new_counter()
             self._workloads[issued].add(op, 1)
-            function = partial(_count_if_first_of_pair, issued, function)
-        return replace(op, attributes={"noted": activities.Noted(op, self._kernel, function, counter)})
+            after.append(activities.note(op.site, partial(_count_if_first_of_pair, issued)))
+        return [*before, op, *after]
 
 
 def _issues_for_pair(op: Op) -> bool:
@@ -150,16 +142,12 @@ def _issues_for_pair(op: Op) -> bool:
     return op.name == "tcgen05_mma" and op.attributes["paired"]
 
 
-def _count_if_first_of_pair(counter: int, function: Callable[..., None], thread: Any, *arguments: Any) -> None:
-    if thread.machine.recorder and not thread.block.place[-1]:
-        thread.machine.recorder.counts[counter] += 1
-    function(thread, *arguments)
+def _count_if_first_of_pair(counter: int, thread: Any) -> None:
+    thread.analysis.recorder.counts[counter] += not thread.block.place[-1]
 
 
 def _counts(size: int, thread: Thread, site: Location) -> View:
-    """The buffer has no name, which keeps it out of the debugger."""
-    recorder = thread.machine.recorder
-    return Buffer("", recorder.native_counts[:size] if recorder else np.zeros(size, _COUNT), initialized=True).view()
+    return Buffer("", thread.machine.counts[:size], initialized=True).view()
 
 
 def _is_work(op: Op, kernel: Kernel) -> bool:

@@ -1,21 +1,32 @@
-"""Runs a launch once, and again as often as its semaphores turn out to have been contested."""
+"""Runs a launch: the quick way first, and with more care only where that cannot tell.
+
+The quick way splits the launch into groups that are taken to be independent, and logs the accesses of a loop as one.
+If the groups meet or fail, it runs again as one group. If such a rough access may race, it runs again with that access
+logged exactly. Neither changes what is found, and later launches of the kernel start with the care that was needed.
+"""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 
-from pallasim.findings import Finding
+from pallasim.findings import Finding, FindingSet
 from pallasim.garbage.marks import MaybeMarks
+from pallasim.launch.analyses import GroupLog, Reader, Verdict, Verdicts
 from pallasim.launch.executable import Executable
 from pallasim.launch.garbage import OutputMarks, settle
-from pallasim.machine.machine import Machine, Settings
+from pallasim.machine.machine import Conditions, Machine, NotIndependent
+from pallasim.machine.threads import Scheduler
+from pallasim.machine.workers import ABANDONED, Workers
+from pallasim.ordering.threads import Analysis
 from pallasim.subnormals import subnormals
-from pallasim.targets.target import Job, Leftover, Operands
+from pallasim.targets.target import Job, Leftover, Operands, Variant
 
-# A wait that proves less leaves more signals unordered, which can contest further waits.
-_REPLAYS = 6
+# Its threads are made as they are needed, and sleep between launches.
+_HELPERS = ThreadPoolExecutor(1024, "pallasim worker")
 
 
 @dataclass
@@ -30,6 +41,18 @@ class Outcome:
         return [marks for outputs in self.marks.values() for marks in outputs]
 
 
+class Watcher(Protocol):
+    @property
+    def follows_threads(self) -> bool:
+        """Whether it has to see every record, in one order."""
+
+    def watch(self, machine: Machine) -> None: ...
+
+    def watch_scheduler(self, scheduler: Scheduler) -> None: ...
+
+    def watch_analysis(self, analysis: Analysis) -> None: ...
+
+
 class Runner:
     """Every run of a launch starts from the same inputs, and from what earlier launches left."""
 
@@ -37,36 +60,76 @@ class Runner:
         self,
         executable: Executable,
         devices: Mapping[int, Operands],
-        watch: Callable[[Machine], None],
+        watcher: Watcher,
         inherited: Mapping[Any, Leftover],
+        threads: int,
     ) -> None:
         self.executable = executable
         self.devices = devices
         self.left: Mapping[Any, Leftover | None] = {}  # by the run whose outputs count
-        self._watch = watch
+        self._watcher = watcher
         self._inherited = inherited
+        self._threads = threads
 
-    def run(self, settings: Settings) -> Machine:
-        executable, machine = self.executable, Machine(settings)
-        self._watch(machine)
+    def run(self, conditions: Conditions) -> Machine:
+        executable, watcher = self.executable, self._watcher
+        variant = Variant(
+            isolate=conditions.isolate,
+            inputs_hold_garbage=any(any(each.marks) for each in self.devices.values()),
+            all_devices=len(self.devices) == executable.kernel.mesh.size,
+            observed=watcher.follows_threads,
+        )
+        may_split = executable.may_split and len(self.devices) == 1 and not variant.observed
+        if may_split and (groups := executable.layout.groups(self._threads, conditions.seed)) > 1:
+            try:
+                machine, _ = self._attempt(conditions, replace(variant, split=True), groups)
+                return machine
+            except NotIndependent:
+                executable.may_split = False
+        while True:
+            machine, needs_exact = self._attempt(conditions, replace(variant, exact=executable.exact), 0)
+            if machine.stop or needs_exact <= executable.exact:
+                return machine
+            executable.exact |= needs_exact
+            conditions = replace(conditions, visible=False)
+
+    def _attempt(self, conditions: Conditions, variant: Variant, groups: int) -> tuple[Machine, frozenset[Any]]:
+        executable, machine = self.executable, Machine(conditions)
+        machine.groups, machine.compared = groups, variant.exact
+        self._watcher.watch(machine)
+        as_on_chip = partial(_as_on_chip, executable.chip.platform == "tpu")
         with subnormals(flushed=executable.chip.platform == "tpu"):
-            programs = executable.programs(any(any(each.marks) for each in self.devices.values()))
-            job = Job(executable.kernel, executable.chip, programs, self.devices, self._inherited)
-            executable.target.run(machine, job)
-        self.left = job.left
-        return machine
+            compiled = executable.compiled(variant)
+            job = Job(executable.layout, variant, compiled.programs, self.devices, self._inherited)
+            execution, verdicts = executable.target.execution(machine, job), Verdicts(compiled)
+            reader = Reader(executable.target, compiled, job, self._watcher.watch_analysis)
 
-    def run_with_rivals(self, settings: Settings) -> Machine:
-        machine = self.run(settings)
-        for _ in range(_REPLAYS):
-            if machine.stop or not machine.new_rivals:
-                break
-            rivals = settings.rivals | {
-                key: [*settings.rivals.get(key, ()), *signals] for key, signals in machine.new_rivals.items()
-            }
-            settings = replace(settings, rivals=rivals, visible=False)
-            machine = self.run(settings)
-        return machine
+            def execute(group: int) -> tuple[GroupLog, bool]:
+                log = GroupLog(reader, machine, group)
+                scheduler, machine.log = Scheduler(machine, log.log), None if groups else log.log
+                self._watcher.watch_scheduler(scheduler)
+                return log, scheduler.run(partial(execution.start, scheduler, group))
+
+            def run_group(group: int) -> None:
+                log, finished = execute(group)
+                machine.finished &= finished
+                if machine.stop != ABANDONED and (verdict := verdicts.judge(log, finished)):
+                    _require_independence(machine, verdict, executable)
+
+            if groups:
+                machine.finished = True
+                Workers(machine, run_group).run(_HELPERS, min(self._threads, groups) - 1, as_on_chip)
+                machine.finished &= not machine.stop
+                execution.buffers.check_written_once()
+            else:
+                log, machine.finished = execute(0)
+            machine.groups, machine.log, executed = 0, None, len(machine.findings)
+            execution.buffers.seal()
+            execution.finish()
+            if not groups:
+                verdicts.judge(log, machine.finished)
+        self.left = job.left
+        return machine, _merge(machine, verdicts.in_order(), executed)
 
     def outcome(self, machine: Machine) -> Outcome:
         findings, marks = settle(self.executable.kernel, machine, [*self.devices])
@@ -77,6 +140,35 @@ class Runner:
         return {
             n: Operands(each.inputs, [np.empty_like(out) for out in each.outputs]) for n, each in self.devices.items()
         }
+
+
+def _as_on_chip(flushes: bool, work: Callable[[], None]) -> None:
+    with subnormals(flushed=flushes):
+        work()
+
+
+def _require_independence(machine: Machine, verdict: Verdict, executable: Executable) -> None:
+    """Warnings can be put together from groups, unless they would have to name a step of a grid."""
+    serious = "grid" in executable.kernel.operations or any(each.severity == "error" for each in verdict.findings)
+    if not machine.stop and (serious or verdict.needs_exact):
+        raise NotIndependent
+
+
+def _merge(machine: Machine, verdicts: list[Verdict], executed: int) -> frozenset[Any]:
+    """Puts all findings in the order of the log, and gives the accesses that need a closer look.
+
+    An analysis that halts has seen none of the findings after that point, which may only follow from its own.
+    """
+    own, merged = list(machine.findings), FindingSet()
+    for verdict in verdicts:
+        merged.extend(replace(each, count=each.count * verdict.times) for each in verdict.findings)
+        machine.garbage.raced |= verdict.raced
+    if halted := any(verdict.halted for verdict in verdicts):
+        seen = {each.identity for each in merged}
+        own = [each for each in own[:executed] if each.identity in seen] + own[executed:]
+    merged.extend(own)
+    machine.findings, machine.finished = merged, machine.finished and not halted
+    return frozenset().union(*(verdict.needs_exact for verdict in verdicts))
 
 
 def outputs_of(devices: Mapping[int, Operands]) -> list[np.ndarray]:

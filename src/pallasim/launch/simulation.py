@@ -1,6 +1,5 @@
 """The launches of one `simulate` block, and their findings."""
 
-import gc
 import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,7 +9,6 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from pallasim.chips import Chip
 from pallasim.findings import Finding, FindingSet, KernelError
@@ -28,23 +26,11 @@ from pallasim.launch.options import Options
 from pallasim.launch.parallel_axes import run_checked
 from pallasim.launch.replication import check_replication
 from pallasim.launch.runs import Outcome, Runner, outputs_of
-from pallasim.machine.machine import Machine, Settings, unsupported
+from pallasim.machine.machine import Conditions, Machine, unsupported
+from pallasim.python_gc import rare_collections
 from pallasim.rules import check_kernel
 from pallasim.targets import target_named
 from pallasim.targets.target import Leftover, Operands
-
-_BLAS = ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """A launch makes many objects that stay, and each full collection that they set off walks all of JAX's too."""
-    young, older, oldest = gc.get_threshold()
-    gc.set_threshold(young and max(young, 20_000), max(older, 200), oldest)
-    try:
-        yield
-    finally:
-        gc.set_threshold(young, older, oldest)
 
 
 def _raise_plainly(findings: list[Finding], error: Exception) -> NoReturn:
@@ -158,13 +144,12 @@ class Simulation:
         if not call.meets_garbage or self._watchdog.interrupted:
             return {}
         with self._lock:
-            machine, results = Machine(Settings(self.chip.name, trails=self._trails)), {}
+            machine, results = Machine(Conditions(self.chip.name, trails=self._trails)), {}
             self._watchdog.start(self.options.timeout)
             self._watchdog.watch(machine)
             try:
                 simulate = partial(self._run_again, machine, dict(call.leftovers))
-                with _BLAS.limit(limits=1):
-                    results = follow(machine, self.chip, *translate(), call, simulate, arguments, marks)
+                results = follow(machine, self.chip, *translate(), call, simulate, arguments, marks)
                 findings = list(machine.findings)
             except Exception as error:
                 findings = [each for each in machine.findings if each.kind != "timeout"]
@@ -181,18 +166,17 @@ class Simulation:
         self, program: Machine, leftovers: dict[Any, Leftover], executable: Executable, devices: dict[int, Operands]
     ) -> Outcome:
         """Nobody watches, and it leaves nothing for the program's later calls."""
-        runner = Runner(executable, devices, self._watchdog.watch, leftovers)
-        outcome = run_checked(runner, Settings(self.chip.name, self.options.seed, self._trails, visible=False))
+        runner = Runner(executable, devices, self._watchdog, leftovers, self.options.threads)
+        outcome = run_checked(runner, Conditions(self.chip.name, self.options.seed, self._trails, visible=False))
         _leave(leftovers, runner)
         self._watchdog.watch(program)
         return outcome
 
     def _run(self, executable: Executable, devices: dict[int, Operands]) -> Outcome:
-        runner = Runner(executable, devices, self.observer.watch, self._leftovers)
+        runner = Runner(executable, devices, self.observer, self._leftovers, self.options.threads)
         self._watchdog.start(self.options.timeout)
         try:
-            # Blocks are too small for BLAS's threads, which spin and cost tenfold on a busy machine.
-            with _BLAS.limit(limits=1), _collecting_rarely():
+            with rare_collections:
                 outcome = self._try_schedules(runner)
         except Exception as error:
             for output in outputs_of(devices):
@@ -210,14 +194,14 @@ class Simulation:
     def _try_schedules(self, runner: Runner) -> Outcome:
         """The values are those of the first schedule."""
         first = self.options.seed
-        outcome = run_checked(runner, Settings(self.chip.name, first, self._trails))
+        outcome = run_checked(runner, Conditions(self.chip.name, first, self._trails))
         if self.options.schedules == 1:
             return outcome
         outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
-        other = Runner(runner.executable, runner.spare_operands(), self.observer.watch, self._leftovers)
+        other = Runner(runner.executable, runner.spare_operands(), self.observer, self._leftovers, self.options.threads)
         for seed in range(first + 1, first + self.options.schedules):
             known = {finding.identity for finding in outcome.findings}
-            found = run_checked(other, Settings(self.chip.name, seed, self._trails, visible=False)).findings
+            found = run_checked(other, Conditions(self.chip.name, seed, self._trails, visible=False)).findings
             outcome.findings += [_with_seed(finding, seed) for finding in found if finding.identity not in known]
         return outcome
 

@@ -16,6 +16,8 @@ _PATIENCE = 0.2  # with a program that goes on launching after Ctrl-C
 class Watchdog:
     """Its thread lives only while launches keep coming, so that a short launch does not pay for starting one."""
 
+    follows_threads = False
+
     def __init__(self) -> None:
         self.show: Callable[[Progress | None], None] | None = None  # gets None when the launch is over
         self.kernel = ""
@@ -63,6 +65,12 @@ class Watchdog:
         if self._held_since:
             self._reason = _INTERRUPTED
         machine.stop = self._reason
+
+    def watch_scheduler(self, scheduler: object) -> None:
+        pass
+
+    def watch_analysis(self, analysis: object) -> None:
+        pass
 
     def finish(self) -> str | None:
         """Why the launch was stopped, if it was."""

@@ -21,6 +21,11 @@ ARRAY_STRIDES = ARRAY_DATA + 24  # after the data, the rank and the shape
 PARAMETER_BYTES = 16 * 8
 
 
+def data_address(array: np.ndarray) -> int:
+    """Ten times as quick as `array.ctypes.data`."""
+    return ctypes.c_void_p.from_address(id(array) + ARRAY_DATA).value or 0
+
+
 class _Ufunc(ctypes.Structure):
     _fields_ = (
         ("head", ctypes.c_char * object.__basicsize__),

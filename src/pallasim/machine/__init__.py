@@ -1,1 +1,1 @@
-"""Memory, threads and synchronisation with every check built in. Nothing here knows a chip."""
+"""Executes a launch: its memory, its threads and the log of what they do. Nothing here knows a chip."""

@@ -18,12 +18,11 @@ from pallasim.garbage.marks import (
     whole,
 )
 from pallasim.garbage.products import of_product
+from pallasim.garbage.roles import BRANCH
 from pallasim.garbage.trails import Cause
 from pallasim.machine import bounds, stored_marks
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
-
-BRANCH = "a branch"
 
 
 def start(thread: Thread, site: Location, dtype: np.dtype, cause: Cause, label: str) -> np.ndarray:
@@ -71,6 +70,17 @@ def loaded(thread: Thread, site: Location, view: View) -> MaybeMarks:
 def mark(thread: Thread, site: Location, view: View, marks: MaybeMarks) -> None:
     """For the elements that were just stored."""
     stored_marks.write(view, codes_of(marks), partial(_unwritten, thread, site, view))
+
+
+def mark_stored(thread: Thread, site: Location, marks: MaybeMarks, view: View) -> tuple[()]:
+    """As the operation `mark` calls it."""
+    mark(thread, site, view, marks)
+    return ()
+
+
+def mark_added(thread: Thread, site: Location, marks: MaybeMarks, view: View) -> tuple[()]:
+    add_marks(thread, site, view, marks)
+    return ()
 
 
 def add_marks(thread: Thread, site: Location, view: View, marks: MaybeMarks) -> None:

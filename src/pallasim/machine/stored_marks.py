@@ -109,7 +109,7 @@ def _set(buffer: Buffer, window: Callable[[np.ndarray], np.ndarray], index: Any,
         if buffer.codes is None:
             buffer.codes = np.zeros(buffer.array.shape, CODE)
         window(buffer.codes)[index] = codes
-    buffer.refresh()
+    buffer.drop_stale_codes()
 
 
 def add(view: View, codes: np.ndarray, unwritten: Unwritten) -> None:

@@ -1,127 +1,172 @@
-"""Threads, and the one seeded scheduler that runs them as coroutines. A thread runs until it waits or polls."""
+"""Threads, and the seeded scheduler that runs a group of them as coroutines. A thread runs until it waits or polls.
 
-from __future__ import annotations
+Every wait is for a counter to reach an amount. Signals only add to counters, so native code sends them by itself, and
+the scheduler looks at the counters whenever it picks a thread.
+"""
 
 import random
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from ctypes import c_int64
+from typing import NoReturn
 
 import numpy as np
 from greenlet import greenlet
 
 from pallasim.findings import Location
-from pallasim.machine.clocks import Clock
+from pallasim.machine.log import DEADLOCK, INTERRUPTED, STOPPED, Log
+from pallasim.machine.machine import Halted, Machine, NotIndependent
 
-if TYPE_CHECKING:
-    from pallasim.machine.machine import Machine
-
-
-@dataclass(slots=True)
-class Wait:
-    site: Location
-    describe: Callable[[], str]  # "waits for 4096 bytes on sems[1], which has 0"
-    on: object = None  # the semaphore or barrier
+_ALWAYS_POLLED = 32  # with more waiting threads than this, they are looked at only when no other can run
+_WAITS_SKIPPED = 8  # by each thread of a deadlock, on its way to the signal that another one lacks
 
 
 class Thread:
-    may_replicate = False  # whether it may repeat another thread's write: see replicas.py
-    needs: Thread | None = None  # in a deadlock: the thread whose signal it lacks
-    trail: Any = None  # a recorder's notes on it
-    event: Any = None  # the latest that a recorder has noted
+    coroutine: greenlet | None = None
+    # While it waits: for what, and the record that it will write once the wait has passed.
+    counter: c_int64
+    amount: int
+    record: tuple[int, ...]
 
-    def __init__(self, machine: Machine, name: str) -> None:
-        self.machine = machine
-        self.name = name  # "device 0, core 1"
-        self.step: tuple[int, ...] | None = None  # in the grid
-        self.waiting: Wait | None = None
-        self.coroutine: greenlet | None = None
-        self.start_timeline({})
+    def __init__(self, scheduler: "Scheduler", name: str, number: int = 0) -> None:
+        self.scheduler = scheduler
+        self.machine = scheduler.machine
+        self.log = scheduler.log
+        self.name = name
+        self.number = number
 
-    def start_timeline(self, known: Clock) -> None:
-        """From here on, the thread is ordered after `known` and after nothing else, its own past included."""
-        self.slot = self.machine.new_slot()
-        self.clock: Clock = {**known, self.slot: 1}
+    @property
+    def step(self) -> tuple[int, ...] | None:
+        return None
 
-    def release(self) -> Clock:
-        """What another thread learns by synchronising with this point."""
-        known = self.clock.copy()
-        self.clock[self.slot] += 1
-        return known
+    def interrupt(self, site: Location) -> NoReturn:
+        self.scheduler.log_waits()
+        self.log.switch_to(self.number)
+        self.log.write(INTERRUPTED, self.log.keep((self.machine.stop, site, self.step)))
+        raise Halted
 
 
 class Scheduler:
-    def __init__(self, seed: int) -> None:
-        self.seed = seed
+    def __init__(self, machine: Machine, log: Log) -> None:
+        self.machine = machine
+        self.log = log
         self.alive: dict[Thread, None] = {}  # an ordered set
+        self.on_idle: Callable[[], object] | None = None  # may start more threads when none can run
         self._ready: list[Thread] = []
+        self._waiting: list[Thread] = []
         self._unstarted: dict[Thread, Callable[[], None]] = {}
-        self.on_wake: Callable[[Thread], None] | None = None
+        self._random: Callable[[], float] | None = None
 
     def spawn(self, thread: Thread, body: Callable[[], None]) -> None:
         self._unstarted[thread] = body
         self.alive[thread] = None
         self._ready.append(thread)
 
-    def _start(self, thread: Thread) -> None:
-        """Goes on with a new thread if that is the only one ready, since a coroutine costs more than a small block."""
-        ready = self._ready
-        with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
-            while True:
-                thread.coroutine = greenlet.getcurrent()
-                self._unstarted.pop(thread)()
-                thread.coroutine = None
-                del self.alive[thread]
-                if len(ready) != 1 or ready[0] not in self._unstarted:
-                    return
-                thread = ready.pop()
-
-    def run(self) -> None:
-        """Returns when no thread can proceed: those still `alive` are deadlocked."""
-        self._main = greenlet.getcurrent()
-        ready, choices = self._ready, None
-        while ready:
-            if len(ready) > 1:
-                choices = choices or random.Random(self.seed)
-                chosen = choices.randrange(len(ready))
-                ready[chosen], ready[-1] = ready[-1], ready[chosen]
-            thread = ready.pop()
-            if thread.coroutine is None:
-                greenlet(self._start).switch(thread)
-            else:
-                thread.coroutine.parent = self._main
-                thread.coroutine.switch()
-
-    def is_yet_to_start(self, thread: Thread) -> bool:
-        return thread in self._unstarted
-
     @property
     def running(self) -> Thread | None:
         return next((thread for thread in self.alive if thread.coroutine is greenlet.getcurrent()), None)
 
-    def block(self, thread: Thread, wait: Wait) -> None:
-        """Suspends the running thread until someone wakes it."""
-        thread.waiting = wait
-        self._main.switch()
+    def is_yet_to_start(self, number: int) -> bool:
+        return any(thread.number == number for thread in self._unstarted)
 
-    def wake(self, thread: Thread) -> None:
-        if thread.waiting is not None:
-            if self.on_wake:
-                self.on_wake(thread)
-            thread.waiting = None
-            self._ready.append(thread)
+    def run(self, spawn: Callable[[], object]) -> bool:
+        """Whether all threads came to their end. `spawn` gives it the first."""
+        self._main = greenlet.getcurrent()
+        try:
+            spawn()
+            self._run_ready()
+            if not self.alive:
+                return True
+            self._deadlock()
+        except Halted:
+            pass
+        finally:
+            self._abandon()
+        return False
+
+    def _run_ready(self) -> None:
+        thread = self._next()
+        while thread:
+            thread = thread.coroutine.switch() if thread.coroutine else greenlet(self._start).switch(thread)
+
+    def _start(self, thread: Thread | None) -> Thread | None:
+        """Goes on with the next thread if that is new, since a coroutine costs more than a small block."""
+        with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
+            while thread and not thread.coroutine:
+                thread.coroutine = greenlet.getcurrent()
+                self._unstarted.pop(thread)()
+                thread.coroutine = None
+                del self.alive[thread]
+                thread = self._next()
+        return thread
+
+    def _next(self, polls: bool = False) -> Thread | None:
+        ready, waiting = self._ready, self._waiting
+        if waiting and (polls or not ready or len(waiting) <= _ALWAYS_POLLED):
+            self._waiting = []
+            for each in waiting:
+                (ready if each.counter.value >= each.amount else self._waiting).append(each)
+        if not ready and self.on_idle:
+            self.on_idle()
+        if not ready:
+            return None
+        if len(ready) > 1:
+            self._random = self._random or random.Random(self.machine.conditions.seed).random
+            chosen = int(self._random() * len(ready))
+            ready[chosen], ready[-1] = ready[-1], ready[chosen]
+        thread = ready.pop()
+        self.log.switch_to(thread.number)
+        return thread
+
+    def _switch(self, thread: Thread | None) -> None:
+        if thread and thread.coroutine:
+            thread.coroutine.switch()
+        else:
+            self._main.switch(thread)
+
+    def wait(self, thread: Thread, counter: c_int64, amount: int, record: tuple[int, ...] = ()) -> None:
+        while counter.value < amount:
+            thread.counter, thread.amount, thread.record = counter, amount, record
+            self._waiting.append(thread)
+            self._switch(self._next())
 
     def pause(self, thread: Thread) -> None:
         """Lets other threads run, as a thread that polls must."""
-        if self._ready:
-            self._ready.append(thread)
-            self._main.switch()
+        if self.machine.muted:  # it might never end
+            raise Halted
+        self._ready.append(thread)
+        self._switch(self._next(polls=True))
 
-    def abandon(self) -> None:
+    def log_waits(self) -> None:
+        self.log.write(STOPPED)
+        for thread in self._waiting:
+            if thread.record and thread.counter.value < thread.amount:
+                self.log.switch_to(thread.number)
+                self.log.write(*thread.record)
+
+    def _deadlock(self) -> None:
+        """A semaphore does not know who will signal it. So the run, which has failed anyway, goes on as if the waits
+        had passed, and the log shows who would have.
+        """
+        if self.machine.groups:
+            raise NotIndependent
+        self.log_waits()
+        self.log.write(DEADLOCK)
+        for listener in self.machine.on_deadlock:
+            listener()
+        self.machine.muted, self.on_idle = True, None
+        for _ in range(_WAITS_SKIPPED if len(self.alive) > 1 else 0):
+            for thread in self._waiting:
+                if thread.record:
+                    thread.counter.value = max(thread.counter.value, thread.amount)
+            self._run_ready()
+
+    def _abandon(self) -> None:
         """Unwinds the suspended threads, whose stacks the garbage collector cannot see into."""
         for thread in list(self.alive):
             if thread.coroutine:
                 thread.coroutine.throw()
+        self.machine.muted, self.on_idle = False, None
         self.alive.clear()
         self._ready.clear()
+        self._waiting.clear()
         self._unstarted.clear()

@@ -10,8 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -29,19 +28,35 @@ from pallasim.machine.steps import (
     shape_after,
 )
 
-if TYPE_CHECKING:
-    from pallasim.machine.buffers import Buffer
-
-_NEVER_IDLE = SimpleNamespace(idle=False)
+_NEVER_PLAIN = (1,)
 
 
-class View:
-    """While `guard.idle`, generated code may use `array` directly, since there is nothing to check."""
+class Memory:
+    """What a view needs of its buffer. Execution and analysis each add what they keep track of."""
 
-    __slots__ = ("array", "buffer", "guard", "parent", "step")
+    __slots__ = ("array", "key", "name", "on_chip", "tile")
+
+    state: Any = _NEVER_PLAIN
+
+    def __init__(self, name: str, array: np.ndarray, on_chip: bool, tile: tuple[int, ...], key: Any) -> None:
+        self.name = name
+        self.array = array
+        self.on_chip = on_chip  # there a load out of range gives garbage; elsewhere it faults
+        self.tile = tile
+        self.key = key  # the target's name for it, equal on all cores and devices
+
+
+B = TypeVar("B", bound=Memory)
+
+
+class View(Generic[B]):
+    """While `state[0]` is zero, generated code may use `array` directly, since there is nothing to check."""
+
+    __slots__ = ("array", "buffer", "parent", "state", "step")
+
     array: Any
-    buffer: Buffer
-    guard: Any
+    buffer: B
+    state: Any
     parent: Any
     step: Any
     shape: Any
@@ -99,8 +114,9 @@ class View:
 class StridedView(View):
     __slots__ = ()
 
-    def __init__(self, buffer: Buffer, array: np.ndarray, parent: View | None = None, step: Step | None = None) -> None:
-        self.buffer = self.guard = buffer
+    def __init__(self, buffer: Memory, array: np.ndarray, parent: View | None = None, step: Step | None = None) -> None:
+        self.buffer = buffer
+        self.state = buffer.state
         self.array = array
         self.parent = parent
         self.step = step
@@ -176,7 +192,7 @@ class PackedView(StridedView):
 
     def __init__(self, parent: View, step: Step, array: np.ndarray, dtype: np.dtype) -> None:
         super().__init__(parent.buffer, array, parent, step)
-        self.guard = _NEVER_IDLE
+        self.state = _NEVER_PLAIN
         self._dtype = dtype
 
     @property
@@ -220,7 +236,7 @@ class _Elements:
 class MappedView(View):
     def __init__(self, parent: View, step: Step) -> None:
         self.buffer = parent.buffer
-        self.guard = _NEVER_IDLE
+        self.state = _NEVER_PLAIN
         self.array = None
         self.parent = parent
         self.step = step
@@ -349,3 +365,44 @@ class MappedView(View):
 
     def locate(self, shadow: np.ndarray) -> tuple[np.ndarray, Any]:
         return shadow.reshape(-1), self._distinct_offsets
+
+
+class Rows(MappedView):
+    """Whole rows of a strided view, all in range. It costs by the row, where any other gather costs by the element."""
+
+    outside = None
+    splits_elements = False
+
+    def __init__(self, parent: StridedView, rows: np.ndarray) -> None:
+        super().__init__(parent, (rows, ...))
+        self._rows = rows
+
+    @cached_property
+    def distinct(self) -> np.ndarray:
+        return np.unique(self._rows)
+
+    def read(self) -> np.ndarray:
+        return self.parent.array[self._rows]
+
+    def write(self, value: Any) -> None:
+        self.parent.array[self._rows] = value
+
+    def add(self, value: Any) -> None:
+        if self.distinct.size == self._rows.size:
+            self.parent.array[self._rows] += value
+        else:
+            np.add.at(self.parent.array, self._rows, value)
+
+    def locate(self, shadow: np.ndarray) -> tuple[np.ndarray, Any]:
+        return self.parent.over(shadow), self.distinct
+
+
+def rows_of(view: View, rows: np.ndarray) -> View:
+    return Rows(view, rows) if type(view) is StridedView else view.checked((rows, ...))
+
+
+def same_elements(first: View, second: View) -> bool:
+    """For two views of one buffer that have the same size."""
+    if first.array is not None and second.array is not None:
+        return first.array.__array_interface__ == second.array.__array_interface__
+    return np.array_equal(MappedView(first, (...,)).offsets, MappedView(second, (...,)).offsets)

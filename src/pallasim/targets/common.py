@@ -1,80 +1,87 @@
-"""What all targets share: the buffers of a launch's operands, and the operations that need no chip."""
+"""The operations that need no chip."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Hashable
+from ctypes import c_int64
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from pallasim.dtypes import INT32
 from pallasim.findings import Finding, Location
-from pallasim.garbage import causes
-from pallasim.garbage.marks import MaybeMarks, marks_of
-from pallasim.ir import Allocation, Kernel
-from pallasim.machine import stored_marks
-from pallasim.machine.buffers import Buffer
-from pallasim.machine.machine import Machine
+from pallasim.ir import Allocation, Op, Value
+from pallasim.machine import operations
+from pallasim.machine.machine import unsupported
 from pallasim.machine.threads import Thread
-from pallasim.targets.target import Operands
+from pallasim.machine.views import View
+from pallasim.ordering import accesses
+from pallasim.targets.expander import Expander
+from pallasim.targets.memory import OFF_CHIP, ChipThread
+from pallasim.targets.target import Job
 
 
-def operand_buffers(kernel: Kernel, operands: Operands, shared: Collection[Allocation]) -> dict[Allocation, Buffer]:
-    """`shared` holds the operands that several threads can reach. An alias and its output get the same buffer.
-
-    Semaphores get none.
-    """
-    sources, empty = kernel.alias_sources, kernel.empty_inputs
-
-    def buffer(array: np.ndarray, names: list[Allocation], initialized: bool) -> Buffer:
-        written = not kernel.written.isdisjoint(names)
-        named = next((each for each in names if each in kernel.uses), names[0])
-        return Buffer(
-            named.name,
-            array,
-            initialized=initialized,
-            frozen=initialized and not written,
-            shared=written and any(each in shared for each in names),
-            on_chip=named.type.space not in ("hbm", "gmem"),
-            tile=named.tile,
-            key=names[0],
-        )
-
-    buffers: dict[Allocation, Buffer] = {}
-    for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):
-        if output.type.holds != "data":
-            continue
-        names = [output]
-        if position in sources:
-            array[...] = operands.inputs[sources[position]]
-            names.append(kernel.inputs[sources[position]])
-        buffers |= dict.fromkeys(names, buffer(array, names, initialized=position in sources))
-    for allocation, array in zip(kernel.inputs, operands.inputs, strict=True):
-        if allocation not in buffers and allocation.type.holds == "data":
-            own = array.copy() if allocation in kernel.written or allocation in empty else array
-            buffers[allocation] = buffer(own, [allocation], True)
-    for allocation in filter(buffers.__contains__, empty):
-        buffers[allocation].forget(lambda: causes.EMPTY)
-    for allocation, marks in zip(kernel.inputs, operands.marks, strict=False):
-        if allocation in buffers:
-            stored_marks.give(buffers[allocation], marks)
-    return buffers
-
-
-def seal_outputs(machine: Machine, kernel: Kernel, buffers: dict[Allocation, Buffer]) -> None:
-    """Notes the garbage in a device's outputs, and gives what was never written its value."""
-
-    def seal(buffer: Buffer) -> MaybeMarks:
-        def unwritten() -> np.ndarray:
-            words = f"never writes all of `{buffer.name}`", f"on {machine.settings.chip_name}"
-            return machine.garbage.start(
-                kernel.site, buffer.name, buffer.array.dtype, buffer.why_unwritten(), lambda: words
+def tracked_operands(job: Job, is_shared: Callable[[Allocation], bool]) -> dict[Allocation, View]:
+    """One device's operands of data, for an analysis. An alias and its output get the same buffer."""
+    layout, kernel, views = job.layout, job.kernel, dict[Allocation, View]()
+    for operand in (*kernel.outputs, *kernel.inputs):
+        if operand not in views and operand.type.holds == "data":
+            named, exempt = layout.name_of(operand), not layout.is_tracked(operand, job.variant)
+            buffer = accesses.TrackedBuffer(
+                named.name,
+                stand_in(operand),
+                shared=is_shared(operand),
+                exempt=exempt,
+                on_chip=named.type.space not in OFF_CHIP,
+                tile=named.tile,
+                key=operand,
             )
+            views |= dict.fromkeys(layout.names_of(operand), buffer.view())
+    return views
 
-        buffer.poison_unwritten(buffer.view())
-        return marks_of(stored_marks.read(buffer.view(), unwritten))
 
-    outputs = map(buffers.get, kernel.outputs)
-    machine.garbage.outputs.append([seal(each) if each and each.missing else 0 for each in outputs])
-    for buffer in buffers.values():  # cycles would keep these large tables until a full collection
-        buffer.shadow = buffer.written = buffer.codes = None
+def stand_in(allocation: Allocation) -> np.ndarray:
+    """An analysis needs only the places of elements, and memory that is never touched costs nothing."""
+    return np.empty(allocation.type.shape, allocation.type.dtype)
+
+
+def objects(allocation: Allocation, names: list[str], make: Callable[[str], object], key: Any = None) -> View:
+    """An analysis's semaphores or barriers, each made from its name."""
+    array = np.empty(len(names), object)
+    array[:] = [*map(make, names)]
+    shaped = array.reshape(allocation.type.shape)
+    return accesses.TrackedBuffer(allocation.name, shaped, exempt=True, key=key or allocation).view()
+
+
+@lru_cache(maxsize=256)
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    return [name + (str(list(index)) if index else "") for index in np.ndindex(shape)]
+
+
+def expand_alloc(ex: Expander, op: Op) -> Value:
+    return ex.buffer(op.attributes["allocation"])
+
+
+def read_semaphore(ex: Expander, op: Op) -> Value:
+    ex.call(pause)
+    count = ex.count(op.operands[0], 0)
+    ex.log(op.name, *op.operands)
+    return ex.convert(count, INT32)
+
+
+def pause(thread: Thread, site: Location) -> None:
+    thread.scheduler.pause(thread)
+
+
+def meet(thread: ChipThread, name: Hashable, weight: int, total: int, waits: bool = True) -> bool:
+    """Adds a weight to a count, and waits until the weights reach the total. Tells whether this thread came last."""
+    counter = thread.buffers.notes.setdefault(name, c_int64())
+    counter.value += weight
+    if counter.value >= total:
+        del thread.buffers.notes[name]
+        return True
+    if waits:
+        thread.scheduler.wait(thread, counter, total)
+    return False
 
 
 def _multiple_of(thread: Thread, site: Location, value: Any, divisors: tuple[int, ...]) -> Any:
@@ -110,7 +117,7 @@ def _checked_choice(thread: Thread, site: Location, which: int, count: int) -> i
 
 
 def _print(thread: Thread, site: Location, *values: Any, render: Callable[..., str]) -> None:
-    if thread.machine.settings.visible:
+    if thread.machine.conditions.visible and not thread.machine.muted:
         thread.machine.print(thread, render(*values))
 
 
@@ -129,13 +136,23 @@ def _assert(thread: Thread, site: Location, failed: bool, message: str, halts: b
 
 
 def _unsupported(thread: Thread, site: Location, what: str, help: str = "") -> None:
-    thread.machine.unsupported(thread, site, what, help)
+    thread.machine.halt(unsupported(site, what, help), thread)
 
 
 OPERATIONS: dict[str, Callable[..., Any]] = {
+    **operations.OPERATIONS,
+    "alloc": lambda thread, site, allocation: thread.view_of(allocation),
+    "holders": lambda thread, site, allocation, along: thread.buffers.table(allocation, along, thread.place),
+    "probe": lambda thread, site, *values, run: run(thread, site, *values),
     "multiple_of": _multiple_of,
     "checked_choice": _checked_choice,
     "print": _print,
     "assert": _assert,
     "unsupported": _unsupported,
+}
+CHECKS: dict[str, Callable[..., Any]] = {
+    "alloc": lambda thread, site, allocation: thread.view_of(allocation),
+    "keep": lambda thread, site, number: thread.analysis.objects[number],
+    "note": lambda thread, site, *values, run: thread.analysis.recorder and run(thread, *values),
+    "access": accesses.touch,
 }

@@ -12,18 +12,18 @@ import numpy as np
 from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding
 from pallasim.ir import Allocation, Kernel
-from pallasim.machine.buffers import Buffer
 from pallasim.machine.machine import Machine
+from pallasim.machine.views import View
 from pallasim.targets.target import Job
 
 
-def check_inputs(machine: Machine, job: Job, number: int, buffers: Mapping[Allocation, Buffer]) -> None:
+def check_inputs(machine: Machine, job: Job, number: int, views: Mapping[Allocation, View]) -> None:
     kernel = job.kernel
     for position, (allocation, given) in enumerate(zip(kernel.inputs, job.devices[number].inputs, strict=True)):
         # Nothing can rely on what `lax.empty` holds, so kernels take their scratch in HBM from it.
         free = position in kernel.aliases or position in kernel.surroundings.empty_inputs
         if allocation in kernel.written and allocation.type.holds == "data" and not free:
-            changed = np.count_nonzero(raw_bits(buffers[allocation].array) != raw_bits(given))
+            changed = np.count_nonzero(raw_bits(views[allocation].array) != raw_bits(given))
             if changed:
                 note = f"on {job.chip.name}, device {number}, {changed} of its {given.size} elements change"
                 machine.report(_changed_input(kernel, allocation, note))

@@ -15,8 +15,6 @@ from pallasim.llvm.assembly import Assembly
 from pallasim.llvm.lanes import WIDEST as WIDEST
 from pallasim.llvm.lanes import Lanes, transposed_square
 
-BUFFER = "a buffer"  # among what an array holds, if a store could change its elements
-
 # A position along each axis, known or not. Lanes start there and run along the last axis.
 Index = Sequence[Any]
 

@@ -1,7 +1,6 @@
 """A region in machine code: entering it, and serving its escapes."""
 
 import ctypes
-import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -10,123 +9,152 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native.bindings import Binding, Handle
-from pallasim.codegen.native.context import Context, Source
-from pallasim.codegen.native.frame import ALIGNMENT, FUEL, RESUME, Slot
+from pallasim.codegen.facts import ProgramFacts
+from pallasim.codegen.native.context import Context, Given, Source
+from pallasim.codegen.native.frame import ALIGNMENT, LOCK, LOG_END, LOG_LIMIT, OWNER, RESUME, WORK_LEFT, Slot
 from pallasim.codegen.native.held_marks import HeldMarks
-from pallasim.codegen.native.lowering import FULL_TANK, lower
-from pallasim.codegen.regions import Region
+from pallasim.codegen.native.lowering import WORK_BETWEEN_POLLS, lower
 from pallasim.codegen.source import is_python_scalar
+from pallasim.ir import Block
 from pallasim.llvm import jit
+from pallasim.llvm.assembly import address_of
 from pallasim.machine.threads import Thread
+from pallasim.machine.views import View
 
+Reader = Callable[[], Any]
 Writer = Callable[[Any], None]
+_KEPT_BYTES = 64 << 20  # of the frames that no thread is using
 
 
 class CompiledRegion:
-    def __init__(self, region: Region, optimized: bool) -> None:
-        context = Context(region, ctypes.cast(_call_back, ctypes.c_void_p).value or 0, id(self))
-        outputs = lower(context, region)
+    """`block` takes the region's inputs and gives its outputs."""
+
+    def __init__(self, program: ProgramFacts, block: Block, optimized: bool) -> None:
+        context = Context(program, block.arguments, address_of(_call_back))
+        outputs = lower(context, block)
         resources = ExitStack()
         weakref.finalize(self, resources.close).atexit = False
         self._function = jit.compile_function(context.assembly, optimized, resources)
-        self._escapes = context.escapes
-        self._tolerates_escapes = region.tolerates_escapes
+        self._new_activation = partial(_Activation, context, outputs)
+        self._most_idle = 1 + _KEPT_BYTES // context.frame.size
+        self._idle: list[_Activation] = []
 
-        memory = np.zeros(context.frame.size + ALIGNMENT, np.uint8)
-        self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: context.frame.size]
+    def run(self, thread: Thread, inputs: Sequence[Any]) -> list[Any]:
+        """Each thread that is inside the region has a frame of its own."""
+        try:
+            activation = self._idle.pop()
+        except IndexError:
+            activation = self._new_activation()
+        try:
+            return activation.run(self._function, thread, inputs)
+        finally:
+            if len(self._idle) < self._most_idle:
+                self._idle.append(activation)
+
+
+class _Activation:
+    def __init__(self, context: Context, outputs: list[Slot]) -> None:
+        frame = context.frame
+        memory = np.empty(frame.size + ALIGNMENT, np.uint8)
+        self._memory = memory[-memory.ctypes.data % ALIGNMENT :][: frame.size]
         self._address = self._memory.ctypes.data
-        self._words = self._memory.data.cast("q")
-        self._words[FUEL] = FULL_TANK
-        for slot, constant in context.frame.constants.items():
+        self._bytes = self._memory.data
+        self._words = self._bytes.cast("q")
+        self._log_start = frame.log.offset
+        self._log_room = frame.log.type.shape[0] - frame.longest_record
+        self._words[WORK_LEFT], self._words[OWNER] = WORK_BETWEEN_POLLS, id(self)
+        self._words[LOG_END] = self._log_start
+        for slot, constant in frame.constants.items():
             slot.within(self._memory)[...] = constant
-        inputs = list(enumerate(context.inputs.values()))
-        self._refs = [(position, each) for position, each in inputs if isinstance(each, Binding)]
-        self._handles = [(position, each) for position, each in inputs if isinstance(each, Handle)]
+        self._escapes = context.escapes
         self._claims = context.claims
-        self._marks = HeldMarks(context.frame.marks, self._words)
-        self._arrays = [(position, self._writer(each)) for position, each in inputs if isinstance(each, Slot)]
+        self._marks = HeldMarks(frame.marks, self._words)
+        sources = [*context.inputs.values()]
+        self._addressed = [(each.position, each.word) for each in sources if isinstance(each, Given) and each.word]
+        self._slots = [
+            (position, self._writer(each)) for position, each in enumerate(sources) if isinstance(each, Slot)
+        ]
         self._outputs = [self._reader(slot) for slot in outputs]
-        self._prepared: dict[int, tuple[Callable[..., Any], list[Callable[[], Any]], list[Writer]]] = {}
-        self._in_use = threading.Lock()  # there is one frame
+        self._prepared: list[tuple[Callable[..., Any], list[Reader], list[Writer]] | None] = [None] * len(self._escapes)
+        self._inputs: list[Any] = []
         self._thread: Any = None
         self._error: BaseException | None = None
 
-    def _reader(self, source: Source) -> Callable[[], Any]:
+    def _reader(self, source: Source) -> Reader:
         """A function that gives the value as the Python tier keeps it."""
-        if not isinstance(source, Slot):
-            return lambda: source.value
+        if isinstance(source, Given):
+            return partial(self._inputs.__getitem__, source.position)
         if source in self._marks.slots:
             return partial(self._marks.get, source)
         array = source.within(self._memory)
-        return array.item if is_python_scalar(source.type) else array.copy if array.ndim else lambda: array[()]
+        return (
+            array.item
+            if is_python_scalar(source.type)
+            else array.copy
+            if array.ndim
+            else partial(array.__getitem__, ())
+        )
 
     def _writer(self, slot: Slot) -> Writer:
         if slot in self._marks.slots:
             return partial(self._marks.put, slot)
         return partial(slot.within(self._memory).__setitem__, ...)
 
-    def run(self, thread: Thread, inputs: Sequence[Any]) -> list[Any] | None:
-        """The region's outputs, or None if it is Python's to run this time."""
-        if not self._in_use.acquire(blocking=False):
-            return None
-        words = self._words
+    def run(self, function: Callable[[int], None], thread: Thread, inputs: Sequence[Any]) -> list[Any]:
+        words, machine = self._words, thread.machine
         try:
-            for position, binding in self._refs:
-                if not binding.bind(words, inputs[position]) and not self._tolerates_escapes:
-                    return None
-            for position, write in self._arrays:
+            self._thread, self._inputs[:] = thread, inputs
+            for position, word in self._addressed:
+                given = inputs[position]
+                words[word] = (given.buffer if isinstance(given, View) else given).address()
+            for position, write in self._slots:
                 write(inputs[position])
-            if self._handles:
-                self._prepare_claims(inputs)
-            self._thread = thread
+            for claim in self._claims:
+                claim.create_table(inputs)
+            for claim in self._claims:
+                claim.prepare(words, inputs)
+            words[LOCK] = ctypes.addressof(machine.python_lock) if machine.is_parallel else 0
+            words[LOG_LIMIT] = self._log_start + 8 * min(self._log_room, thread.log.limit)
             words[RESUME] = 1
-            self._function(self._address)
+            function(self._address)
             if not words[RESUME]:
                 # Python's own report of an interrupt cannot always be caught on its way into an escape.
                 raise self._error or KeyboardInterrupt
+            self._hand_over_log()
             return [read() for read in self._outputs]
         finally:
-            for _, binding in self._refs:
-                binding.settle(words)
-                binding.value = None
-            for _, handle in self._handles:
-                handle.value = None
+            self._inputs.clear()
             self._marks.held.clear()
             self._thread = self._error = None
-            self._in_use.release()
+            words[LOG_END] = self._log_start
 
-    def _prepare_claims(self, inputs: Sequence[Any]) -> None:
-        for position, handle in self._handles:
-            handle.value = inputs[position]
-        for claim in self._claims:
-            claim.create_table()
-        for claim in self._claims:
-            claim.prepare(self._words)
+    def _hand_over_log(self) -> None:
+        if (end := self._words[LOG_END]) != self._log_start:
+            self._words[LOG_END], log = self._log_start, self._thread.log
+            log.words.frombytes(self._bytes[self._log_start : end])
+            if len(log.words) > log.limit:
+                log.consume(log)
 
     def serve(self, number: int) -> None:
         """An exception cannot pass through native code, which returns instead; `run` then raises it."""
-        escape, words, thread = self._escapes[number], self._words, self._thread
         try:
-            if number not in self._prepared:
-                outputs = [*map(self._writer, escape.outputs)]
-                self._prepared[number] = escape.compile(), [*map(self._reader, escape.inputs)], outputs
-            function, inputs, outputs = self._prepared[number]
-            refs = self._refs if escape.takes_refs else ()
-            for _, binding in refs:
-                binding.settle(words)
-            results = function(thread, *[read() for read in inputs])
-            for write, result in zip(outputs, results, strict=False):
-                write(result)
-            for _, binding in refs:
-                binding.refresh(words)
-            if escape.clearance and results[-1].buffer.in_flight and not escape.clearance.hopeless:
-                escape.clearance.open(words, thread, results[-1])
-            if thread.machine.stop:
-                words[FUEL] = 0
-            words[RESUME] = 1
+            self._hand_over_log()
+            function, inputs, outputs = self._prepared[number] or self._prepare(number)
+            results = function(self._thread, *[read() for read in inputs])
+            if outputs:
+                for write, result in zip(outputs, results, strict=False):
+                    write(result)
+            if self._thread.machine.stop:
+                self._words[WORK_LEFT] = 0
+            self._words[RESUME] = 1
         except BaseException as error:
             self._error = error
 
+    def _prepare(self, number: int) -> tuple[Callable[..., Any], list[Reader], list[Writer]]:
+        escape = self._escapes[number]
+        prepared = escape.function, [*map(self._reader, escape.inputs)], [*map(self._writer, escape.outputs)]
+        self._prepared[number] = prepared
+        return prepared
 
-_call_back = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64)(CompiledRegion.serve)
+
+_call_back = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64)(_Activation.serve)

@@ -11,7 +11,7 @@ from pallasim.codegen.native import arrays
 from pallasim.codegen.native.arrays import WIDEST, Array, Place
 from pallasim.ir import MARKS, ArrayType, Type
 from pallasim.llvm.assembly import Assembly
-from pallasim.llvm.lanes import Lanes
+from pallasim.llvm.lanes import WORD, Lanes
 from pallasim.llvm.numpy_loops import PARAMETER_BYTES
 
 ALIGNMENT = 64
@@ -19,7 +19,12 @@ _STAGING_BYTES = 3 * WIDEST * 8  # two operands and a result of the widest vecto
 
 # The numbers of the words that every frame has.
 RESUME = PARAMETER_BYTES // 8  # set by Python when native code may go on after an escape
-FUEL = RESUME + 1  # loops use it up, and then look whether the launch was stopped
+WORK_LEFT = RESUME + 1  # loops count it down, and then look whether the launch was stopped
+OWNER = RESUME + 2  # the Python object that serves escapes
+LOCK = RESUME + 3  # the address of the lock that Python runs under, or zero
+LOG_END, LOG_LIMIT = RESUME + 4, RESUME + 5  # in the frame: where the next record goes, and when to hand them over
+
+_LOG_WORDS = 4096
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,9 @@ class Frame:
         self._in_use = in_use
         self._temporaries: dict[int, list[int]] = {}  # offsets, by size
         self.reserved: set[int] = set()  # by the operation that is being emitted
-        self.reserve(8 * (FUEL + 1))
+        self.reserve(8 * (LOG_LIMIT + 1))
+        self.log = self.permanent(ArrayType((_LOG_WORDS,), WORD))
+        self.longest_record = 0
         staging = self.reserve(_STAGING_BYTES)
         assembly.staging = lambda size: assembly.frame + staging
 

@@ -7,26 +7,27 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from pallasim.codegen import costs, dataflow
-from pallasim.codegen.native import arrays, forms, memory
-from pallasim.codegen.native.arrays import BUFFER, Array
+from pallasim.codegen.native import arrays, forms, locking, memory, signals
+from pallasim.codegen.native.arrays import Array
 from pallasim.codegen.native.context import Context, Escape
-from pallasim.codegen.native.frame import FUEL, Slot
-from pallasim.codegen.regions import Region
+from pallasim.codegen.native.frame import WORK_LEFT, Slot
 from pallasim.findings import Location
-from pallasim.ir import Block, Op, Value
+from pallasim.ir import Allocation, Block, Op, Value
 from pallasim.llvm.lanes import WORD
 from pallasim.machine.threads import Thread
 
-FULL_TANK = 1 << 26  # elements of work between looks at `machine.stop`: some tens of milliseconds
+WORK_BETWEEN_POLLS = 1 << 26  # elements between looks at `machine.stop`: some tens of milliseconds
 _LONGEST_CHAIN = 24  # of fused operations
 
 
-def lower(context: Context, region: Region) -> list[Slot]:
+def lower(context: Context, region: Block) -> list[Slot]:
     """Emits the whole function, and gives the slots of the region's outputs."""
-    outputs = [context.frame.permanent(value.type) for value in region.outputs]
-    _block(context, Block([], region.ops, region.outputs), outputs)
+    outputs = [context.frame.permanent(value.type) for value in region.results]
+    locking.unlock(context.assembly)
+    _block(context, Block([], region.ops, region.results), outputs)
     context.assembly.jump(context.exit)
     context.assembly.start(context.exit)
+    locking.lock(context.assembly)
     return outputs
 
 
@@ -41,11 +42,12 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
         if dataflow.is_folded(op):
             continue
         frame.reserved.clear()
-        if any(inner.signature.writes for inner in Block(ops=[op]).walk()):
+        if changed := _may_change(context, op):
             # A loaded value does not change when its buffer does.
-            values.update({value: frame.settled(array) for value, array in values.items() if BUFFER in array.holds})
+            loaded = {value: each for value, each in values.items() if isinstance(each, Array) and each.holds & changed}
+            values.update({value: frame.settled(array) for value, array in loaded.items()})
         if costs.is_lengthy(op):
-            _burn_fuel(context, op)
+            _count_work(context, op)
         _emitter_of(op)(context, op)
         for value in op.results:
             if isinstance(result := values[value], Array):
@@ -61,10 +63,20 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
         del values[value]
 
 
+def _may_change(context: Context, op: Op) -> frozenset[Allocation]:
+    """While a thread is in Python, or waits, anything can happen."""
+    inside = [each for each in Block(ops=[op]).walk() if each.signature.effect == "effect" and not each.regions]
+    if all(each.name in _EMITTERS and each.name != "wait" for each in inside):
+        return frozenset().union(*map(context.program.written_by, inside))
+    return context.program.writable
+
+
 def _emitter_of(op: Op) -> Callable[[Context, Op], None]:
     if op.name in _EMITTERS:
         return _EMITTERS[op.name]
-    return memory.view if op.signature.effect == "view" else _pure if forms.has_form(op) else _in_python
+    if op.signature.effect == "view":
+        return memory.view
+    return _pure if op.signature.effect in ("pure", "elementwise") and forms.has_form(op) else _in_python
 
 
 def _assign(context: Context, slots: Sequence[Slot], values: Sequence[Value]) -> None:
@@ -110,17 +122,17 @@ def _multiple_of(context: Context, op: Op) -> None:
     context.values[op.result] = value
 
 
-def _burn_fuel(context: Context, op: Op) -> None:
-    fuel = context.frame.word(FUEL)
-    fuel.store(left := fuel.load() - (sum(map(costs.work, op.regions)) or costs.elements_of(op)))
+def _count_work(context: Context, op: Op) -> None:
+    work = context.frame.word(WORK_LEFT)
+    work.store(left := work.load() - (sum(map(costs.work, op.regions)) or costs.elements_of(op)))
     with context.assembly.when(left < 0):
-        fuel.store(FULL_TANK)
+        work.store(WORK_BETWEEN_POLLS)
         context.escape(Escape(lambda: partial(_poll, op.site)))
 
 
 def _poll(site: Location, thread: Thread) -> tuple[()]:
     if thread.machine.stop:
-        thread.machine.interrupt(thread, site)
+        thread.interrupt(site)
     return ()
 
 
@@ -135,7 +147,7 @@ def _counted_loop(context: Context, op: Op) -> None:
     slots, [body] = _carry(context, op.operands[2:]), op.regions
     with context.assembly.counting(lower, upper) as counter:
         if not costs.is_brief(op):
-            _burn_fuel(context, op)
+            _count_work(context, op)
         context.values[body.arguments[0]] = arrays.in_registers(counter.convert(body.arguments[0].type.dtype))
         context.define(body.arguments[1:], slots)
         _block(context, body, slots)
@@ -151,7 +163,7 @@ def _while_loop(context: Context, op: Op) -> None:
     context.define(condition.arguments, slots)
     _block(context, condition, [holds])
     assembly.require(frame.get(holds).at(), after, likely=False)
-    _burn_fuel(context, op)
+    _count_work(context, op)
     context.define(body.arguments, slots)
     _block(context, body, slots)
     assembly.jump(head)
@@ -179,6 +191,14 @@ _EMITTERS: dict[str, Callable[[Context, Op], None]] = {
     "store": memory.store,
     "store_add": memory.store,
     "claim": memory.claim,
+    "copy": memory.copy,
+    "copy_rows": memory.copy_rows,
+    "multiply": memory.multiply,
+    "forget": memory.forget,
+    "discard": memory.discard,
+    "record": signals.record,
+    "count": signals.count,
+    "wait": signals.wait,
     "multiple_of": _multiple_of,
     "assert": _assert,
     **dict.fromkeys(["garbage_of", "decide", "mark"], _guarded),

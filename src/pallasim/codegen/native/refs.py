@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native import bindings
-from pallasim.codegen.native.arrays import Array, Index, dense_strides, offset_of
-from pallasim.codegen.native.frame import Frame
+from pallasim.codegen.native.arrays import Array, Index, Place, dense_strides, offset_of
 from pallasim.dtypes import BOOL, bit_width
-from pallasim.ir import Op, Value
+from pallasim.ir import Op, RefType, Value
 from pallasim.ir.builder import positions_of
-from pallasim.llvm import numpy_loops
 from pallasim.llvm.lanes import WORD, Lanes
+from pallasim.machine.buffers import DATA
 
 
 @dataclass
@@ -27,42 +26,108 @@ class Element:
 
 @dataclass
 class Ref:
-    binding: bindings.Binding
+    state: Lanes  # the address of its buffer's
+    buffer_size: int
+    type: RefType
     element: Callable[[Index], Element] | None  # None if only Python can work it out
-    strided: tuple[Element, Sequence[Any]] | None = None  # the first element and the strides, if that says all
-    steps: tuple[Op, ...] = ()  # from the ref that the region was given
+    strided: tuple[Element, Sequence[int]] | None = None  # the first element and the strides, if that says all
+    parts: tuple[int, int] | None = None  # if each element is several of its buffer's: how many, and their stride
+    steps: tuple[Op, ...] = ()  # from what the region was given
     positions: dict[Value, Array] = field(default_factory=dict)  # the operands of those
     holds: frozenset[Any] = frozenset()
 
+    def word(self, number: int) -> Lanes:
+        """The address of a word of the state."""
+        return self.state + 8 * number
 
-def has_form(op: Op) -> bool:
-    before, after = op.operands[0].type, op.result.type
-    same_width = bit_width(before.dtype) == bit_width(after.dtype)
-    return op.name in _FORMS and same_width and all((*before.shape, *after.shape))
+    @property
+    def first(self) -> Element:
+        assert self.strided
+        return self.strided[0]
+
+    @property
+    def strides(self) -> Sequence[int]:
+        assert self.strided
+        return self.strided[1]
+
+    @property
+    def place(self) -> Place:
+        return Place(self.first.address, self.strides[:-1], self.type.dtype)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.strided) and math.prod(self.type.shape) == self.buffer_size
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements along its last axis lie side by side."""
+        return bool(self.strided) and not self.parts and self._runs_along(-1)
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether it can be read a vector at a time, if need be with its last two axes swapped."""
+        swapped = not self.parts and len(self.type.shape) > 1
+        return bool(self.strided) and (self._runs_along(-1) or (swapped and self._runs_along(-2)))
+
+    def _runs_along(self, axis: int) -> bool:
+        item = self.type.dtype.itemsize // (self.parts[0] if self.parts else 1)
+        return not self.type.shape or self.type.shape[axis] == 1 or self.strides[axis] == item
+
+    def only(self, element: Element) -> Ref:
+        return replace(self, type=replace(self.type, shape=()), strided=(element, ()))
 
 
-def given(frame: Frame, binding: bindings.Binding) -> Ref:
-    shape = binding.type.shape
-    if not all(shape):
-        return Ref(binding, None)
-    array = frame.word(binding.word + bindings.ARRAY).load()
-    strides = (array + numpy_loops.ARRAY_STRIDES).load()
-    leading = [(strides + 8 * axis).load() for axis in range(len(shape) - 1)]
-    first = Element((array + numpy_loops.ARRAY_DATA).load())
-    return Ref(binding, *_strided(first, [*leading, binding.type.dtype.itemsize][: len(shape)]))
+def whole(state: Lanes, type: RefType) -> Ref:
+    """Buffers are row-major."""
+    if not all(type.shape):
+        return Ref(state, 0, type, None)
+    strides = [*dense_strides(type.shape, type.dtype), type.dtype.itemsize][: len(type.shape)]
+    return Ref(state, math.prod(type.shape), type, *_strided(Element((state + 8 * DATA).load()), strides))
 
 
 def _strided(first: Element, strides: Sequence[Any]) -> tuple[Callable[[Index], Element], Any]:
     return (lambda index: replace(first, address=first.address + offset_of(index, strides))), (first, strides)
 
 
-def derive(op: Op, ref: Ref, operands: dict[Value, Array]) -> Ref:
-    """`operands` has all of the operation's but the ref."""
-    element, strided = None, None
-    if ref.element is not None and has_form(op):
-        element, strided = _FORMS[op.name](op, ref, operands)
-    holds = ref.holds.union(*(each.holds for each in operands.values()))
-    return Ref(ref.binding, element, strided, (*ref.steps, op), ref.positions | operands, holds)
+def derive(op: Op, parents: list[Ref], operands: dict[Value, Array]) -> Ref:
+    """`operands` has all of the operation's but the refs."""
+    assert isinstance(op.result.type, RefType)
+    ref = parents[0]
+    derived = replace(ref, type=op.result.type, element=None, strided=None)
+    if (ref.element or ref.strided) and op.name in _FORMS and all((*ref.type.shape, *op.result.type.shape)):
+        if op.name == "bitcast_ref" and bit_width(ref.type.dtype) != bit_width(op.result.type.dtype):
+            derived.strided, derived.parts = _packed(op, ref)
+        else:
+            element, derived.strided = _FORMS[op.name](op, ref, operands)
+            derived.element = None if ref.parts else element
+    derived.steps = (*(step for each in parents for step in each.steps), op)
+    derived.positions = {value: array for each in parents for value, array in each.positions.items()} | operands
+    derived.holds = frozenset().union(*(each.holds for each in parents), *(each.holds for each in operands.values()))
+    return derived
+
+
+def merged_axes(
+    shape: Sequence[int], all_strides: Sequence[Sequence[int]], item: int
+) -> tuple[tuple[int, ...], list[list[int]]]:
+    """The same elements of several refs in as few axes as can be, of which the last is dense in all."""
+    sizes, merged = [1], [[item] for _ in all_strides]
+    for axis in reversed([axis for axis, size in enumerate(shape) if size > 1]):
+        if all(strides[axis] == own[0] * sizes[0] for strides, own in zip(all_strides, merged, strict=True)):
+            sizes[0] *= shape[axis]
+        else:
+            sizes.insert(0, shape[axis])
+            merged = [[strides[axis], *own] for strides, own in zip(all_strides, merged, strict=True)]
+    return tuple(sizes), merged
+
+
+def reshaped_strides(ref: Ref, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+    """None if the elements do not lie so that strides can say it. NumPy knows, and needs no memory for it."""
+    item = ref.type.dtype.itemsize // (ref.parts[0] if ref.parts else 1)
+    probe = np.lib.stride_tricks.as_strided(np.empty(0, f"u{item}"), ref.type.shape, ref.strides)
+    try:
+        return probe.reshape(shape, copy=False).strides
+    except ValueError:
+        return None
 
 
 def both(first: Any, second: Any) -> Any:
@@ -143,15 +208,18 @@ def _transpose(op: Op, ref: Ref, operands: dict[Value, Array]) -> tuple[Any, Any
 
 
 def _reshape(op: Op, ref: Ref, operands: dict[Value, Array]) -> tuple[Any, Any]:
-    """Python takes over, as for an index out of range, if the elements turn out not to lie side by side."""
-    if ref.strided is None:
+    strides = reshaped_strides(ref, op.result.type.shape) if ref.strided else None
+    return (None, None) if strides is None else _strided(ref.first, strides)
+
+
+def _packed(op: Op, ref: Ref) -> tuple[Any, tuple[int, int] | None]:
+    """Neighbours along an axis become the parts of one wider element."""
+    narrow, wide, axis = bit_width(ref.type.dtype), bit_width(op.result.type.dtype), op.attributes["axis"]
+    if not ref.strided or ref.parts or not 8 <= narrow < wide:
         return None, None
-    (first, strides), shape, dtype = ref.strided, op.operands[0].type.shape, op.result.type.dtype
-    inside = first.inside
-    for size, stride, dense in zip(shape, strides, [*dense_strides(shape, dtype), dtype.itemsize], strict=False):
-        inside = both(inside, size == 1 or stride == dense)
-    after = op.result.type.shape
-    return _strided(Element(first.address, inside), [*dense_strides(after, dtype), dtype.itemsize][: len(after)])
+    strides = [*ref.strides]
+    strides[axis] *= wide // narrow
+    return (ref.first, strides), (wide // narrow, ref.strides[axis])
 
 
 _FORMS: dict[str, Callable[[Op, Ref, dict[Value, Array]], tuple[Any, Any]]] = {
@@ -159,5 +227,5 @@ _FORMS: dict[str, Callable[[Op, Ref, dict[Value, Array]], tuple[Any, Any]]] = {
     "mask_ref": _mask,
     "transpose_ref": _transpose,
     "reshape_ref": _reshape,
-    "bitcast_ref": lambda op, ref, operands: (ref.element, ref.strided),
+    **dict.fromkeys(["bitcast_ref", "as_buffer"], lambda op, ref, operands: (ref.element, ref.strided)),
 }

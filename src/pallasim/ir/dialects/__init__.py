@@ -1,5 +1,7 @@
 """Every operation that exists, by name."""
 
-from pallasim.ir.dialects import common, gpu, sparsecore, tpu, xla
+from pallasim.ir.dialects import common, gpu, runtime, sparsecore, tpu, xla
 
-SIGNATURES = common.SIGNATURES | tpu.SIGNATURES | xla.SIGNATURES | sparsecore.SIGNATURES | gpu.SIGNATURES
+SIGNATURES = (
+    common.SIGNATURES | tpu.SIGNATURES | xla.SIGNATURES | sparsecore.SIGNATURES | gpu.SIGNATURES | runtime.SIGNATURES
+)

@@ -1,42 +1,19 @@
 """NVIDIA's Hopper and Blackwell GPUs, as Mosaic GPU programs them."""
 
 from pallasim.targets import common
-from pallasim.targets.gpu import (
-    atomics,
-    barriers,
-    copies,
-    dependent_launches,
-    fences,
-    gmem_fences,
-    grid,
-    lanes,
-    profiler,
-    scopes,
-    semaphores,
-    tcgen05,
-    tmem_fences,
-    unions,
-    wgmma,
-)
-from pallasim.targets.gpu.launch import run
+from pallasim.targets.gpu import atomics, barriers, cancelling, copies, grid, peers, scopes, semaphores, tensor_cores
+from pallasim.targets.gpu.launch import GpuExecution
+from pallasim.targets.gpu.layout import GpuLayout
+from pallasim.targets.gpu.ordering.launch import CHECKS, GpuChecker
 from pallasim.targets.target import Target
 
+_EXPANDED = atomics, barriers, cancelling, copies, grid, peers, scopes, semaphores, tensor_cores
+
 TARGET = Target(
-    common.OPERATIONS
-    | atomics.OPERATIONS
-    | barriers.OPERATIONS
-    | copies.OPERATIONS
-    | dependent_launches.OPERATIONS
-    | fences.OPERATIONS
-    | gmem_fences.OPERATIONS
-    | grid.OPERATIONS
-    | lanes.OPERATIONS
-    | profiler.OPERATIONS
-    | scopes.OPERATIONS
-    | semaphores.OPERATIONS
-    | tcgen05.OPERATIONS
-    | tmem_fences.OPERATIONS
-    | unions.OPERATIONS
-    | wgmma.OPERATIONS,
-    run,
+    GpuLayout,
+    {name: each for module in _EXPANDED for name, each in module.EXPANSIONS.items()},
+    common.OPERATIONS | grid.OPERATIONS,
+    common.CHECKS | CHECKS,
+    GpuExecution,
+    GpuChecker,
 )

@@ -1,19 +1,22 @@
 """Stores that combine with what is there, which may overlap each other, and stores into other blocks."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import is_signed
 from pallasim.findings import Finding, Location
-from pallasim.garbage.marks import Given, MaybeMarks
+from pallasim.garbage.marks import MaybeMarks
+from pallasim.ir import Op
 from pallasim.machine import access
-from pallasim.machine.access import element
 from pallasim.machine.garbage_access import computed, marks_in
-from pallasim.machine.shadow import ATOMIC, WRITE, Access
 from pallasim.machine.views import View
-from pallasim.targets.gpu.threads import GpuThread, Work
+from pallasim.ordering.shadow import ATOMIC, WRITE
+from pallasim.targets.expander import Expander, marks_given_to
+from pallasim.targets.gpu.grid import GpuThread
+from pallasim.targets.gpu.layout import ARRIVAL
 
 
 def _compared_as(sign: str, function: Any) -> Callable[[Any, Any], Any]:
@@ -44,14 +47,13 @@ def update(
     engine: str | None,
     marks: MaybeMarks,
 ) -> None:
-    """Stores without looking for races."""
     if reduction == "add":
         access.accumulate(thread, site, view, value, engine, marks)
         return
     if reduction:
-        value = _REDUCTIONS[reduction](access.fetch(thread, site, view, engine), value)
+        value = _REDUCTIONS[reduction](access.load(thread, site, view, engine), value)
         marks = computed(thread, site, view.dtype, marks_in(thread, site, view, engine), marks)
-    access.put(thread, site, view, value, engine, marks)
+    access.store(thread, site, view, value, engine, marks)
 
 
 def _update_from_registers(
@@ -59,15 +61,15 @@ def _update_from_registers(
     site: Location,
     view: View,
     value: Any,
+    marks: MaybeMarks,
     reduction: str | None,
     engine: str | None,
-    marks: MaybeMarks,
 ) -> None:
     """Under warpgroup semantics, JAX's lowering loses the sign of an integer. An H100 then compares without one."""
     value = np.asarray(value, view.dtype)
-    semantics = thread.block.device.job.kernel.options["semantics"]
+    semantics = thread.job.kernel.options["semantics"]
     if reduction in ("min", "max") and is_signed(view.dtype) and semantics == "Warpgroup":
-        if np.any((access.fetch(thread, site, view, engine) < 0) != (value < 0)):
+        if np.any((access.load(thread, site, view, engine) < 0) != (value < 0)):
             thread.machine.report(_unsigned_comparison(site, view, reduction), thread)
         reduction = f"u{reduction}"
     update(thread, site, view, value, reduction, engine, marks)
@@ -84,25 +86,17 @@ def _unsigned_comparison(site: Location, view: View, reduction: str) -> Finding:
     )
 
 
-def _store_in_block(
-    thread: GpuThread,
-    site: Location,
-    value: np.ndarray,
-    target: View,
-    view: View,
-    reduction: str | None,
-    garbage: Given = (0,),
-) -> None:
-    barrier = element(thread, site, view)
-    access.check(Work(thread, site, target, ATOMIC if reduction else WRITE, barrier))
-    _update_from_registers(thread, site, target, value, reduction, "copy", *garbage)
-    barrier.arrive(thread, site)
+def _store_in_block(ex: Expander, op: Op) -> None:
+    (value, target, barrier, *_), reduction = op.operands, op.attributes["reduction"]
+    ex.call(partial(_update_from_registers, reduction=reduction, engine="copy"), target, value, marks_given_to(op))
+    ex.count(barrier, ARRIVAL)
+    ex.log(op.name, target, barrier, kind=ATOMIC if reduction else WRITE)
 
 
-def _atomic(thread: GpuThread, site: Location, view: View, value: Any, reduction: str, garbage: Given = (0,)) -> None:
-    if view.buffer.shared:
-        access.check(Access(thread, site, view, ATOMIC))
-    _update_from_registers(thread, site, view, value, reduction, None, *garbage)
+def _atomic(ex: Expander, op: Op) -> None:
+    update = partial(_update_from_registers, reduction=op.attributes["reduction"], engine=None)
+    ex.call(update, *op.operands[:2], marks_given_to(op))
+    ex.log_access(op.operands[0], ATOMIC)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"store_in_block": _store_in_block, "atomic": _atomic}
+EXPANSIONS: dict[str, Callable[..., Any]] = {"store_in_block": _store_in_block, "atomic": _atomic}

@@ -1,78 +1,79 @@
-"""Arrivals and waits on the barriers of a block or a cluster."""
+"""Barriers, as two counts: of what has arrived in all phases together, and of the phases that each waiter has seen."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from pallasim.findings import Location
-from pallasim.machine.access import element
-from pallasim.machine.views import View
-from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.threads import GpuThread
-from pallasim.targets.gpu.tmem_fences import follow_tensor_core, order_tensor_core
-
-_WARP_LANES, _WARPGROUP_LANES = 32, 128
-
-
-def _arrive(thread: GpuThread, site: Location, view: View) -> None:
-    barrier: BlockBarrier = element(thread, site, view)
-    kind = barrier.kind
-    thread.unfenced_reads.clear()
-    if kind.orders_tensor_core:
-        order_tensor_core(thread, site)
-    if not kind.groups:
-        barrier.arrive(thread, site)
-        return
-    blocks = list(dict.fromkeys(block for axes in kind.groups for block in thread.block.along(axes)))
-    # One instruction arrives on all of them, so whoever hears of one arrival has heard of the others.
-    epoch = thread.clock[thread.slot]
-    for block in blocks[:1] if kind.leader_tracked else blocks:
-        thread.clock[thread.slot] = epoch
-        element(thread, site, block.counterpart(view)).arrive(thread, site)
+from pallasim.ir import Allocation, Op, RefType, Value, constant
+from pallasim.targets.common import meet, pause
+from pallasim.targets.expander import COUNT, Expander
+from pallasim.targets.gpu.grid import GpuThread
+from pallasim.targets.gpu.layout import ARRIVAL, WARPS, GpuLayout
+from pallasim.targets.gpu.peers import blocks_along, in_block, own_coordinates, with_coordinates
 
 
-def _observers(thread: GpuThread, barrier: BlockBarrier) -> list[GpuThread]:
-    """Each lane counts phases for itself. So once a warp has waited alone, its warpgroup is four observers."""
-    warpgroup, observers = thread.warpgroup, barrier.observers
-    if thread is warpgroup:
-        return thread.warps if any(warp in observers for warp in thread.warps) else [thread]
-    if warpgroup in observers:
-        shared = observers.pop(warpgroup)
-        observers.update({warp: replace(shared) for warp in warpgroup.warps})
-    return [thread]
+def seen_phases(layout: GpuLayout, barriers: Allocation) -> Allocation:
+    """Each lane counts phases for itself, so a kernel with warps has a count for each warp."""
+    if barriers not in layout.seen_phases:
+        type = RefType((WARPS if layout.has_warps else 1, *barriers.type.shape), COUNT.dtype, "warpgroup")
+        layout.seen_phases[barriers] = Allocation("", type, barriers.site, is_internal=True)
+    return layout.seen_phases[barriers]
 
 
-def _wait(thread: GpuThread, site: Location, view: View) -> None:
-    barrier: BlockBarrier = element(thread, site, view) if view.array is None else view.array.item()
-    if not thread.warpgroup.warps:
-        barrier.wait(thread, site, thread)
+def _arrive(ex: Expander, op: Op) -> None:
+    [barrier], [root] = op.operands, op.operands[0].roots
+    kind, own = root.details, own_coordinates(ex)
+    if kind.groups and kind.leader_tracked:
+        ex.count(in_block(ex, barrier, blocks_along(ex, kind.groups[0])[0]), ARRIVAL)
     else:
-        # JAX's Blackwell matmul has an idle warp keep up with a cluster barrier, trusting it to start with the others.
-        since, thread.forked = thread.forked if barrier.kind.groups else None, None
-        for who in _observers(thread, barrier):
-            barrier.wait(thread, site, who, since)
-    if barrier.kind.orders_tensor_core:
-        follow_tensor_core(thread, site)
+        ex.count(barrier, ARRIVAL)
+        for axes in kind.groups:
+            for shifts in blocks_along(ex, axes)[1:]:
+                sums = {axis: ex.arithmetic("add", own[axis], shifts[axis]) for axis in axes}
+                other = {axis: ex.arithmetic("rem", each, ex.layout.cluster[axis]) for axis, each in sums.items()}
+                ex.count(in_block(ex, barrier, with_coordinates(ex, other)), ARRIVAL)
+    ex.log(op.name, barrier)
 
 
-def _test(thread: GpuThread, site: Location, view: View) -> bool:
-    barrier: BlockBarrier = element(thread, site, view)
-    thread.machine.scheduler.pause(thread)
-    ready = all(map(barrier.is_ready, _observers(thread, barrier)))
-    if ready:
-        _wait(thread, site, view)
+def _awaited(ex: Expander, barrier: Value, sees: int) -> Value:
+    """The count at which the thread's next phase is complete. With `sees`, that phase then counts as seen."""
+    [root] = barrier.roots
+    seen = ex.buffer(seen_phases(ex.layout, root))
+    in_warp = ex.function_arguments is not ex.arguments
+    awaited = None
+    for warp in ex.function_arguments if in_warp else map(constant, range(seen.type.shape[0])):
+        phases = ex.count(ex.rebased(barrier, lambda _, warp=warp: ex.index(seen, [warp])), sees)  # type: ignore[misc]
+        awaited = ex.arithmetic("max", awaited, phases) if awaited else phases
+    assert awaited
+    return ex.arithmetic("mul", awaited if sees else ex.arithmetic("add", awaited, 1), ex.layout.per_phase(root))
+
+
+def _wait(ex: Expander, op: Op) -> None:
+    [barrier] = op.operands
+    ex.count(barrier, 0)  # so that an index out of range is reported of the barrier itself
+    ex.wait(barrier, _awaited(ex, barrier, 1), "barrier_wait", barrier)
+
+
+def _test(ex: Expander, op: Op) -> Value:
+    ex.call(pause)
+    ready = ex.compare("ge", ex.count(op.operands[0], 0), _awaited(ex, op.operands[0], 0))
+    with ex.when(ready):
+        _wait(ex, op)
     return ready
 
 
-def _named_barrier(thread: GpuThread, site: Location, number: int, lanes: int, waits: bool) -> None:
-    thread.unfenced_reads.clear()
-    own = _WARPGROUP_LANES if thread is thread.warpgroup else _WARP_LANES
-    thread.block.meeting(number).attend(thread, site, own, lanes, waits)
+def _expand_named_barrier(ex: Expander, op: Op) -> None:
+    ex.log(op.name, *op.operands, **op.attributes)
+    ex.call(_named_barrier, *op.operands, constant(op.attributes["waits"]))
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+def _named_barrier(thread: GpuThread, site: Location, number: int, lanes: int, waits: int) -> None:
+    meet(thread, (thread.place[:3], number), thread.place.lanes, lanes, bool(waits))
+
+
+EXPANSIONS: dict[str, Callable[..., Any]] = {
     "barrier_arrive": _arrive,
     "barrier_wait": _wait,
     "barrier_test": _test,
-    "named_barrier": _named_barrier,
+    "named_barrier": _expand_named_barrier,
 }

@@ -42,6 +42,11 @@ def starts_before(window: View) -> bool:
     return any((part.start if type(part) is slice else part) < 0 for part in parts if not np.ndim(part))
 
 
+def part_read(source: View, outside: str) -> tuple[View | None, Any]:
+    """Like `clip`, for the source of a copy to SMEM."""
+    return (source, ...) if source.array is not None or outside == "promise_in_bounds" else clip(whole_window(source))
+
+
 def clip(window: View) -> tuple[View | None, Any]:
     """The part of a whole window that is inside the array, if any, and where that part lies in the window."""
     if window.array is not None or not isinstance(window.step, tuple):

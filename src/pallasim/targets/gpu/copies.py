@@ -1,148 +1,113 @@
-"""The TMA engine's copies. Data moves at once, which only a race can tell."""
+"""The TMA engine's copies."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pallasim.dtypes import FLOAT32, bit_width, raw_bits
+from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.garbage import causes
-from pallasim.garbage.marks import CLEAN, MaybeMarks, codes_of, marks_of, poison, rearranged
+from pallasim.garbage.marks import CLEAN, Marked, marks_of, poison
+from pallasim.ir import Op, constant
+from pallasim.ir.builder import Position
 from pallasim.machine import access, bounds
-from pallasim.machine.access import element
-from pallasim.machine.garbage_access import marks_in, start
-from pallasim.machine.shadow import ATOMIC, READ, WRITE
+from pallasim.machine.garbage_access import start
 from pallasim.machine.views import View
+from pallasim.targets.expander import Expander
 from pallasim.targets.gpu.atomics import update
-from pallasim.targets.gpu.blocks import BlockBarrier
-from pallasim.targets.gpu.clipping import clip, starts_before, whole_window
-from pallasim.targets.gpu.fences import check_overwrite, use_smem
-from pallasim.targets.gpu.threads import GpuThread, Work
+from pallasim.targets.gpu.clipping import clip, part_read, starts_before, whole_window
+from pallasim.targets.gpu.grid import GpuThread
+from pallasim.targets.gpu.layout import ARRIVAL
+from pallasim.targets.gpu.peers import blocks_along, in_block, own_coordinates
 
 
-def _use_gmem(thread: GpuThread, work: Work, value: Any = None) -> None:
-    access.check(work, value)
-    if stores := thread.block.device.gmem_stores:
-        stores.check(work)
-
-
-def _read_gmem(
-    thread: GpuThread, site: Location, source: View, barrier: BlockBarrier, outside: str
-) -> tuple[np.ndarray, MaybeMarks]:
-    inside, place = (
-        (source, ...) if source.array is not None or outside == "promise_in_bounds" else clip(whole_window(source))
-    )
-    marks: MaybeMarks = 0
-    if inside is not None:
-        if not inside.buffer.frozen:
-            _use_gmem(thread, Work(thread, site, inside, READ, barrier))
-        found, marks = access.fetch(thread, site, inside, "copy"), marks_in(thread, site, inside, "copy")
-        if found.shape == source.shape:
-            return found, marks
+def _read_gmem(thread: GpuThread, site: Location, source: View, outside: str) -> Marked:
+    inside, place = part_read(source, outside)
+    found = None if inside is None else access.read(thread, site, inside, "copy")
+    if found and found.value.shape == source.shape:
+        return found
     value, beyond = np.zeros(source.shape, source.dtype), CLEAN
     if outside == "undefined":
         cause = causes.past_the_end(source.buffer.name, *bounds.overhanging_spans(whole_window(source)))
         value[...], beyond = poison(value.dtype), start(thread, site, value.dtype, cause, f"reads {source}")
-    if inside is not None:
-        value[place] = found
-    if not (marks or beyond):
-        return value, 0
+    if found:
+        value[place] = found.value
+    if not (beyond or (found and found.marks)):
+        return Marked(value, 0)
     codes = np.full(source.shape, beyond)
-    if inside is not None:
-        codes[place] = codes_of(marks)
-    return value, marks_of(codes)
+    if found:
+        codes[place] = found.codes
+    return Marked(value, marks_of(codes))
 
 
-def _write_smem(
-    thread: GpuThread, site: Location, target: View, value: Any, marks: MaybeMarks, barrier: BlockBarrier, own: bool
-) -> None:
-    work = use_smem(Work(thread, site, target, WRITE, barrier))
-    if own and thread.unfenced_reads:
-        check_overwrite(thread, work)
-    if target.guard is target.buffer and not (target.buffer.missing or marks):
-        target.array[...] = value
-    else:
-        access.put(thread, site, target, value, "copy", marks)
+def _fetch(thread: GpuThread, site: Location, source: View, target: View, outside: str) -> None:
+    found = _read_gmem(thread, site, source, outside)
+    access.store(thread, site, target, found.value, "copy", found.marks)
 
 
-def _copy_in(
-    thread: GpuThread, site: Location, source: View, target: View, view: View, outside: str, by_hand: bool
-) -> None:
-    """Unless it is written `by_hand`, the copy is `emit_pipeline`'s, which refills a buffer without a fence."""
-    barrier = element(thread, site, view) if view.array is None else view.array.item()
-    plain = source.buffer.frozen and source.guard is source.buffer and not source.buffer.missing
-    marks: MaybeMarks
-    value, marks = (source.array, 0) if plain else _read_gmem(thread, site, source, barrier, outside)
-    _write_smem(thread, site, target, value, marks, barrier, by_hand)
-    barrier.arrive(thread, site)
+def _copy_in(ex: Expander, op: Op) -> None:
+    source, target, barrier = op.operands
+    ex.copy(source, target, partial(_fetch, outside=op.attributes["outside"]))
+    ex.count(barrier, ARRIVAL)
+    ex.log(op.name, *op.operands, **op.attributes)
 
 
-def _copy_in_together(
-    thread: GpuThread,
-    site: Location,
-    source: View,
-    target: View,
-    view: View,
-    outside: str,
-    by_hand: bool,
-    axes: tuple[int, ...],
-    leader_tracked: bool,
-    split: int | None,
-) -> None:
+def _copy_in_together(ex: Expander, op: Op) -> None:
     """Each block fetches a share, for all of them unless they `split` the source. A barrier counts all shares."""
-    group = thread.block.along(axes)
-    rank, count = group.index(thread.block), len(group)
-    barriers = [element(thread, site, (group[0] if leader_tracked else block).counterpart(view)) for block in group]
-    announced = _bytes(target) * (count if leader_tracked else 1)
+    (source, target, barrier), attributes = op.operands, op.attributes
+    axes, split, own = sorted(attributes["axes"]), attributes["split"], own_coordinates(ex)
+    group, shape = blocks_along(ex, axes), target.type.shape
+    rank = ex.flat_index([own[axis] for axis in axes], [ex.layout.cluster[axis] for axis in axes])
+    axis = (
+        split
+        if split is not None
+        else next((a for a, size in enumerate(shape) if size >= len(group)), int(np.argmax(shape)))
+    )
+    length = shape[axis] * (1 if split is None else len(group))
+    first, stop = (
+        ex.arithmetic("div", ex.arithmetic("mul", ex.arithmetic("add", rank, n), length), len(group)) for n in (0, 1)
+    )
+    size = ex.arithmetic("sub", stop, first) if length % len(group) else constant(length // len(group))
+    share: list[Position] = [*((constant(0), constant(extent), 1) for extent in shape[:axis]), (first, size, 1)]
+    fetched, part = ex.index(source, share), target if split is not None else ex.index(target, share)
     if split is None:
-        thread.block.cluster.multicasts.issue(thread, site, str(whole_window(source)), str(target), group, barriers[0])
-        share = _share(target.shape, rank, count)
-        source, targets = source.checked(share), [block.counterpart(target).checked(share) for block in group]
-        receivers = list(zip(targets, barriers, strict=True))
-    else:
-        size = target.shape[split]
-        before = [slice(0, extent) for extent in target.shape[:split]]
-        source = source.checked((*before, slice(rank * size, (rank + 1) * size), ...))
-        receivers = [(target, barriers[0])]
-    if not (leader_tracked and rank):
-        barriers[rank].arrive(thread, site, announced)
-    value, marks = _read_gmem(thread, site, source, barriers[rank], outside)
-    for part, barrier in receivers:
-        _write_smem(thread, site, part, value, marks, barrier, by_hand)
-    for part, barrier in receivers:
-        barrier.deliver(thread, site, _bytes(part))
+        ex.log("multicast", *op.operands, detailed=True, axes=axes)
+    ex.log("expect_shares", target, barrier, axes=axes, leader_tracked=attributes["leader_tracked"])
+    for block in group if split is None else [None]:
+        ex.copy(fetched, in_block(ex, part, block), partial(_fetch, outside=attributes["outside"]))
+    for block in group[:1] if attributes["leader_tracked"] else group:
+        ex.count(in_block(ex, barrier, block), ARRIVAL // len(group))
+    ex.log(op.name, fetched, part, barrier, **attributes)
 
 
-def _bytes(view: View) -> int:
-    """On the chip, where nothing is widened."""
-    return view.size * bit_width(view.buffer.key.type.dtype) // 8 if view.dtype == FLOAT32 else view.byte_count
-
-
-def _share(shape: tuple[int, ...], rank: int, count: int) -> tuple[Any, ...]:
-    axis = next((axis for axis, size in enumerate(shape) if size >= count), int(np.argmax(shape)))
-    part = slice(shape[axis] * rank // count, shape[axis] * (rank + 1) // count)
-    return (*(slice(0, size) for size in shape[:axis]), part, ...)
+def _expand_copy_out(ex: Expander, op: Op) -> None:
+    source, target = op.operands
+    ex.copy(source, target, partial(_copy_out, **op.attributes), plain=not op.attributes["reduction"])
+    ex.log(op.name, *op.operands, **op.attributes)
 
 
 def _copy_out(thread: GpuThread, site: Location, source: View, target: View, reduction: str | None) -> None:
-    thread.copy_reads.latest = use_smem(Work(thread, site, source, READ, thread.copy_reads))
     window = target if target.array is not None else whole_window(target)
     if starts_before(window):
-        thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
+        thread.machine.report(bounds.out_of_bounds(site, target, "writes", "copy"), thread)
     inside, place = clip(window)
     if inside is None:
         return
     # Only the edges of the array clip. What leaves the indexed view elsewhere lands on its neighbours.
     if target.outside is not None and np.count_nonzero(target.outside) > target.size - inside.size:
-        thread.machine.report(bounds.out_of_bounds(site, target, WRITE, "copy"), thread)
-    value = access.fetch(thread, site, source, "copy")[place]
-    _use_gmem(thread, Work(thread, site, inside, ATOMIC if reduction else WRITE, thread.copy_writes), value)
-    marks = rearranged(marks_in(thread, site, source, "copy"), source.shape, lambda codes: codes[place])
-    update(thread, site, inside, value, reduction, "copy", marks)
+        thread.machine.report(bounds.out_of_bounds(site, target, "writes", "copy"), thread)
+    found = access.read(thread, site, source, "copy").moved(lambda each: each[place])
+    update(thread, site, inside, found.value, reduction, "copy", found.marks)
     # Where a scatter names a row twice, one of the two values is now missing.
-    if inside.array is None and not reduction and np.any(raw_bits(inside.read()) != raw_bits(value)):
+    if inside.array is None and not reduction and np.any(raw_bits(inside.read()) != raw_bits(found.value)):
         thread.machine.report(_repeated_row(site, target), thread)
+
+
+def _check_start(ex: Expander, op: Op) -> None:
+    with ex.when(ex.compare("ne", ex.arithmetic("rem", *op.operands, op.attributes["divisor"]), 0)):
+        ex.call(partial(_misaligned, **op.attributes), *op.operands, rare=True)
 
 
 def _repeated_row(site: Location, target: View) -> Finding:
@@ -156,9 +121,7 @@ def _repeated_row(site: Location, target: View) -> Finding:
     )
 
 
-def _check_start(thread: GpuThread, site: Location, start: int, divisor: int, of: str) -> None:
-    if not start % divisor:
-        return
+def _misaligned(thread: GpuThread, site: Location, start: int, divisor: int, of: str) -> None:
     message, outcome = {
         "row": ("the rows of this copy do not start at a multiple of 16 bytes", "stops with an illegal instruction"),
         "window": (
@@ -178,24 +141,9 @@ def _check_start(thread: GpuThread, site: Location, start: int, divisor: int, of
     thread.machine.report(finding, thread)
 
 
-def _commit_copies(thread: GpuThread, site: Location) -> None:
-    for issuer in thread.warps or [thread]:
-        issuer.copy_reads.completed += 1
-        issuer.copy_writes.completed += 1
-
-
-def _wait_copies(thread: GpuThread, site: Location, pending: int, read_only: bool) -> None:
-    for issuer in thread.warps or [thread]:
-        issuer.copy_reads.wait(thread, pending)
-        if not read_only:
-            issuer.copy_writes.wait(thread, pending)
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS: dict[str, Callable[..., Any]] = {
     "copy_in": _copy_in,
     "copy_in_together": _copy_in_together,
-    "copy_out": _copy_out,
+    "copy_out": _expand_copy_out,
     "check_start": _check_start,
-    "commit_copies": _commit_copies,
-    "wait_copies": _wait_copies,
 }

@@ -1,43 +1,44 @@
 """Runs a kernel's grid on every device."""
 
 from pallasim.machine.machine import Machine
-from pallasim.products import widened
-from pallasim.targets.common import operand_buffers, seal_outputs
-from pallasim.targets.gpu import barrier_semaphores, dependent_launches, semaphores
-from pallasim.targets.gpu.entry import note_meeting
-from pallasim.targets.gpu.gmem_fences import GmemStores
-from pallasim.targets.gpu.grid import Device
-from pallasim.targets.gpu.plan import plan_of
-from pallasim.targets.gpu.relays import Relays
-from pallasim.targets.inputs import check_inputs
-from pallasim.targets.target import Job
+from pallasim.machine.threads import Scheduler
+from pallasim.targets.gpu.grid import Grid
+from pallasim.targets.gpu.layout import GpuPlace
+from pallasim.targets.gpu.leftovers import HAVE_MET, RUNNING, initial_counts
+from pallasim.targets.memory import RunBuffers
+from pallasim.targets.target import Job, Leftover
 
 
-def run(machine: Machine, job: Job) -> None:
-    kernel, plan = job.kernel, plan_of(job.kernel, job.chip)
-    devices: dict[int, Device] = {}
-    for number, operands in job.devices.items():
-        buffers = operand_buffers(kernel, operands, shared=[*kernel.inputs, *kernel.outputs])
-        for allocation in plan.widened.intersection(buffers):
-            buffers[allocation].array = widened(buffers[allocation].array)
-        buffers |= semaphores.given_counters(kernel, number, operands.inputs)
-        devices[number] = Device(machine, job, number, devices, buffers)
-    relays = Relays(machine.new_slot) if plan.can_form_long_chains else None
-    gmem_stores = GmemStores() if "note_gmem_store" in kernel.operations else None
-    for device in devices.values():
-        device.relays, device.gmem_stores = relays, gmem_stores
-        if plan.barrier_semaphores:
-            barrier_semaphores.restore(device)
-        if "note_input" in kernel.operations:
-            dependent_launches.begin(device)
-        device.admit()
-    machine.run()
-    note_meeting(job)
-    for device in devices.values():
-        check_inputs(machine, job, device.number, device.operands)
-        seal_outputs(machine, kernel, device.operands)
-        semaphores.finish(device, job.devices[device.number].outputs)
-        if plan.barrier_semaphores:
-            barrier_semaphores.save(device)
-        dependent_launches.finish(device)
-        device.dismantle()
+class GpuExecution:
+    def __init__(self, machine: Machine, job: Job) -> None:
+        self.buffers = RunBuffers(machine, job)
+        self._machine = machine
+        self._job = job
+        machine.steps_in_all = job.layout.clusters * len(job.devices)
+        for device in job.devices:
+            for allocation, counts in initial_counts(job, device):
+                self.buffers.view_of(allocation, GpuPlace(device, 0, 0, 0)).array.flat = counts
+
+    def start(self, scheduler: Scheduler, group: int) -> None:
+        job = self._job
+        firsts = (
+            range(group, group + 1) if job.variant.split else range(job.layout.series(self._machine.conditions.seed))
+        )
+        grids = [Grid(scheduler, self.buffers, device, firsts, group) for device in job.devices]
+
+        def admit() -> None:
+            for grid in grids:
+                grid.admit(1 + grid.resident // 4)  # the scheduler looks at every waiting thread for each call
+
+        admit()
+        scheduler.on_idle = admit if job.layout.waits_for_blocks else None
+
+    def finish(self) -> None:
+        job = self._job
+        if len(job.devices) > 1:
+            job.left[HAVE_MET] = Leftover(None)
+        for device, operands in job.devices.items():
+            job.left[RUNNING, device] = None
+            for allocation, output in zip(job.kernel.outputs, operands.outputs, strict=True):
+                if allocation.type.holds != "data":
+                    output[...] = self.buffers.view_of(allocation, GpuPlace(device, 0, 0, 0)).array

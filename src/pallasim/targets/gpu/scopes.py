@@ -1,156 +1,53 @@
-"""Allocations, and what must be over when their scopes end.
-
-Threads leave a scope one by one, so it is checked once all have: when they meet to enter the next, or when the
-cluster ends. What is left over is an error if the kernel went on, and only a warning if it did not, because JAX's
-own kernels end that way.
-"""
-
-from __future__ import annotations
+"""Scopes. Threads leave one by one, so a scope's memory is free once all have met to enter the next."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from pallasim.findings import Finding, Location, Severity
-from pallasim.ir import Allocation
-from pallasim.ir.dialects.gpu import BARRIER_SEMAPHORES, GLOBAL
-from pallasim.machine.barriers import Barrier
-from pallasim.machine.buffers import Buffer
-from pallasim.machine.clocks import Clock, join
-from pallasim.machine.races import describe
-from pallasim.machine.shadow import WRITE, Access
+from pallasim.findings import Location
+from pallasim.ir import Op, Value
 from pallasim.machine.views import View
-from pallasim.targets.gpu.blocks import Block, Cluster
-from pallasim.targets.gpu.semaphores import counters
-from pallasim.targets.gpu.threads import GpuThread
-
-if TYPE_CHECKING:
-    from pallasim.targets.gpu.grid import Device
+from pallasim.targets.common import expand_alloc, meet
+from pallasim.targets.expander import Expander
+from pallasim.targets.gpu.barriers import seen_phases
+from pallasim.targets.gpu.grid import GpuThread
 
 
-def in_gmem(device: Device, key: Any) -> View:
-    """An operand, or scratch in GMEM, whose key is its allocation and the block that it belongs to."""
-    if key not in device.views:
-        allocation, type = key[0], key[0].type
-        if type.holds == "data":
-            buffer = Buffer(allocation.name, np.empty(type.shape, type.dtype), shared=True, on_chip=False, key=key)
-        else:
-            buffer = counters(device.number, allocation, key)
-        device.views[key] = buffer.view()
-    return device.views[key]
+def _alloc(ex: Expander, op: Op) -> Value:
+    ref = expand_alloc(ex, op)
+    if op.attributes["allocation"].type.space == "regs":
+        ex.store(ref, 0)
+    return ref
 
 
-def _alloc(thread: GpuThread, site: Location, allocation: Allocation) -> View:
-    block, type = thread.block, allocation.type
-    if type.space == "regs":
-        return Buffer(allocation.name, np.zeros(type.shape, type.dtype), initialized=True).view()
-    if type.space == "gmem":
-        holder = None if allocation.details in (GLOBAL, BARRIER_SEMAPHORES) else (block.cluster.number, block.place)
-        return in_gmem(block.device, (allocation, holder))
-    return block.view_of(allocation)
+def _expand_enter(ex: Expander, op: Op) -> None:
+    """At the start of a kernel there is nothing to order."""
+    if ex.has_acted:
+        ex.log(op.name)
+        if ex.layout.threads > 1 or ex.layout.reenters_scopes:
+            ex.call(_enter)
 
 
-def _enter_scope(thread: GpuThread, site: Location) -> None:
-    block, count = thread.block, len(thread.block.warpgroups)
-    if count > 1:
-        thread.unfenced_reads.clear()
-        if not block.meeting(None).attend(thread, site, 1, count):
-            return
-    if block.ended:
-        _check_ended(thread, thread.clock, goes_on=True)
+def _enter(thread: GpuThread, site: Location) -> None:
+    layout, place = thread.job.layout, thread.place
+    if not meet(thread, (place[:3], None), 1, layout.threads):
+        return
+    for buffer in thread.cluster.ended.pop(place.block, ()):
+        if buffer.key.type.holds == "barrier":  # whatever phases the old scope left count as seen
+            for warpgroup in range(layout.threads):
+                seen = thread.buffers.view_of(seen_phases(layout, buffer.key), place._replace(warpgroup=warpgroup))
+                seen.array[...] = buffer.array // layout.per_phase(buffer.key)
+        elif buffer.key not in layout.reached_by_other_blocks:
+            buffer.forget()
 
 
-def _free(thread: GpuThread, site: Location, *views: View, last: bool = False) -> None:
-    for view in views:
-        buffer = view.buffer
-        thread.block.ended[buffer] = site, last
-        if not last and buffer.shadow:
-            # Only this thread could have waited for these. JAX's ragged dots wait for a wgmma just after its scope.
-            for pending in buffer.shadow.conflicts(view, WRITE, thread.clock):
-                if pending.slot == thread.copy_reads.slot:
-                    thread.machine.report(_outlives(pending, site, "error"), thread)
+def _expand_free(ex: Expander, op: Op) -> None:
+    ex.log(op.name, *op.operands, detailed=True, **op.attributes)
+    if ex.layout.reenters_scopes:
+        ex.call(_free, *op.operands)
 
 
-def _check_ended(thread: GpuThread, known: Clock, goes_on: bool) -> None:
-    block = thread.block
-    remote, busy = block.device.plan.reached_by_other_blocks, _has_work(block, known)
-    for buffer, (site, last) in block.ended.items():
-        severity: Severity = "error" if goes_on or not last else "warning"
-        if buffer.array.dtype.hasobject:
-            for barrier in buffer.array.flat:
-                barrier.close(thread, site, severity, others_may_arrive=goes_on and len(block.cluster.blocks) > 1)
-        elif buffer.key not in remote or not goes_on:
-            if busy or buffer.key in remote:
-                _check_buffer(thread, buffer, site, known, severity)
-            if goes_on:
-                buffer.forget()
-                buffer.start_afresh()
-    block.ended.clear()
+def _free(thread: GpuThread, site: Location, *views: View) -> None:
+    thread.cluster.ended.setdefault(thread.place.block, []).extend(view.buffer for view in views)
 
 
-def _has_work(block: Block, known: Clock) -> bool:
-    """Incoming copies do not count, since their barriers report them."""
-    for thread in block.cluster.threads:
-        for queue in thread.queues:
-            if queue.latest and not queue.latest.precedes(known):
-                return True
-    return False
-
-
-def _check_buffer(thread: GpuThread, buffer: Buffer, site: Location, known: Clock, severity: Severity) -> None:
-    assert buffer.shadow is not None
-    for pending in buffer.shadow.conflicts(buffer.view(), WRITE, known):
-        if not pending.engine:
-            thread.machine.report(_after_exit(pending, site), pending.thread)
-        elif not isinstance(pending.note, Barrier):  # which reports for itself
-            fault = _outlives(pending, site, severity)
-            thread.machine.report(pending.qualify(fault, known) if severity == "error" else fault, pending.thread)
-
-
-def end_cluster(cluster: Cluster) -> None:
-    cluster.multicasts.close()
-    for block in cluster.blocks.values():
-        # Mosaic GPU ends a kernel with a cluster barrier only if it has collective TMEM.
-        first, *others = cluster.threads if block.device.plan.has_collective_tmem else block.warpgroups
-        known = first.clock.copy()
-        for other in others:
-            join(known, other.clock)
-        _check_ended(block.warpgroups[0], known, goes_on=False)
-    # The shadow of GMEM keeps the threads alive, for their names. With no cycle left, all else is freed at once.
-    for thread in cluster.threads:
-        thread.clock, thread.tensor_core_known, thread.since_lanes_met = {}, {}, {}
-        thread.unfenced_reads, thread.unused_loads, thread.accumulating = {}, {}, {}
-        for queue in thread.queues:
-            queue.latest = None
-        del thread.block, thread.warpgroup
-    for block in cluster.blocks.values():
-        block.views.clear()
-    cluster.blocks.clear()
-
-
-def _outlives(work: Access, site: Location, severity: Severity) -> Finding:
-    name = work.view.buffer.name
-    ending = "the kernel" if severity == "warning" else f"the scope of `{name}`"
-    return Finding(
-        kind="unbalanced-sync",
-        code="copy-never-awaited" if severity == "warning" else "buffer-freed-in-flight",
-        message=f"{ending} ends while a {work.engine} still refers to `{name}`",
-        locations=(describe(work), site.labelled(f"`{name}` lives until this returns")),
-        severity=severity,
-        help=f"wait for the {work.engine} before the scope ends, with `{work.awaited_by}`",
-    )
-
-
-def _after_exit(access: Access, site: Location) -> Finding:
-    name = access.view.buffer.name
-    return Finding(
-        kind="data-race",
-        code="access-outside-lifetime",
-        message=f"another block can use `{name}` after the block that holds it has ended",
-        locations=(describe(access), site.labelled(f"`{name}` lives until this returns")),
-        help="have all blocks arrive and wait on a `plgpu.ClusterBarrier` before they end",
-    )
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "enter_scope": _enter_scope, "free": _free}
+EXPANSIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "enter_scope": _expand_enter, "free": _expand_free}

@@ -6,25 +6,32 @@ from pallasim.targets.tpu import (
     annotations,
     copies,
     cores,
+    grid,
     matrix_units,
-    pipeline,
     prng,
     sparsecore,
+    sparsecore_loops,
+    sparsecore_streams,
     unions,
-    written_blocks,
+    windows,
 )
-from pallasim.targets.tpu.launch import run
+from pallasim.targets.tpu.launch import TpuExecution
+from pallasim.targets.tpu.layout import TpuLayout
+from pallasim.targets.tpu.ordering import copies as copy_checks
+from pallasim.targets.tpu.ordering import cores as core_checks
+from pallasim.targets.tpu.ordering import pipelines as pipeline_checks
+from pallasim.targets.tpu.ordering import sparsecore as sparsecore_checks
+from pallasim.targets.tpu.ordering.launch import TpuChecker
+
+_EXPANDED = cores, copies, grid, windows, unions, sparsecore, sparsecore_streams
+_EXECUTED = common, copies, annotations, prng, matrix_units, sparsecore, sparsecore_loops
+_CHECKED = common, core_checks, copy_checks, pipeline_checks, sparsecore_checks
 
 TARGET = Target(
-    common.OPERATIONS
-    | cores.OPERATIONS
-    | copies.OPERATIONS
-    | pipeline.OPERATIONS
-    | written_blocks.OPERATIONS
-    | unions.OPERATIONS
-    | annotations.OPERATIONS
-    | prng.OPERATIONS
-    | matrix_units.OPERATIONS
-    | sparsecore.OPERATIONS,
-    run,
+    TpuLayout,
+    {name: each for module in _EXPANDED for name, each in module.EXPANSIONS.items()},
+    {name: each for module in _EXECUTED for name, each in module.OPERATIONS.items()},
+    {name: each for module in _CHECKED for name, each in module.CHECKS.items()},
+    TpuExecution,
+    TpuChecker,
 )

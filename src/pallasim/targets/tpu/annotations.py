@@ -8,7 +8,7 @@ import numpy as np
 from pallasim.findings import Finding, Location
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.views import View
-from pallasim.targets.tpu.cores import Core
+from pallasim.targets.memory import ChipThread
 
 
 class _LastAccesses:
@@ -32,11 +32,11 @@ class _LastAccesses:
         table[where] = number + 1
 
 
-def _report(core: Core, message: str, help: str, *locations: Location) -> None:
+def _report(core: ChipThread, message: str, help: str, *locations: Location) -> None:
     core.machine.report(Finding("broken-contract", "false-annotation", message, locations, help), core)
 
 
-def _check_no_store(core: Core, site: Location, ref: View, stores: bool) -> None:
+def _check_no_store(core: ChipThread, site: Location, ref: View, stores: bool) -> None:
     """For a store, or for the annotation. Which comes first does not matter, since the load can move either way."""
     last = core.units.setdefault("no_store", _LastAccesses([]))
     for number in last.numbers(ref, not stores):
@@ -53,12 +53,12 @@ def _check_no_store(core: Core, site: Location, ref: View, stores: bool) -> None
     last.record(ref, stores, last.lines.index(site))
 
 
-def _reorderable_accesses(core: Core, site: Location, lines: tuple[Location, ...]) -> _LastAccesses:
+def _reorderable_accesses(core: ChipThread, site: Location, lines: tuple[Location, ...]) -> _LastAccesses:
     return _LastAccesses(list(lines))
 
 
 def _check_order(
-    core: Core,
+    core: ChipThread,
     site: Location,
     last: _LastAccesses,
     ref: View,

@@ -1,84 +1,72 @@
 """DMAs and semaphores."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
+from pallasim.dtypes import bit_width
 from pallasim.findings import Finding, Location
+from pallasim.garbage import causes
+from pallasim.garbage.trails import Cause
+from pallasim.ir import Op, RefType, Value
 from pallasim.machine import access, bounds
-from pallasim.machine.access import element
-from pallasim.machine.shadow import READ
-from pallasim.machine.views import MappedView, StridedView, View
-from pallasim.targets.tpu.cores import Core
-from pallasim.targets.tpu.entry import check_signal
-from pallasim.targets.tpu.written_blocks import check_write_back
+from pallasim.machine.buffers import Buffer
+from pallasim.machine.views import View
+from pallasim.targets.common import read_semaphore
+from pallasim.targets.expander import Expander
+from pallasim.targets.memory import ChipThread
+from pallasim.targets.tpu.cores import on_peer
 
 
-def on_peer(view: View, peer: Core | None) -> View:
-    if peer is None:
-        return view
-    root = peer.view_of(view.buffer.key)
-    if type(view) is StridedView and type(view.step) is tuple and view.parent.parent is None:
-        return root.index(view.step)  # in range here, and so there
-    return view.rebased(root)
+def known_size(ref: Value) -> int | None:
+    return None if None in ref.type.shape else math.prod(ref.type.shape) * bit_width(ref.type.dtype) // 8
 
 
-def _dma_start(
-    core: Core,
-    site: Location,
-    source: View,
-    target: View,
-    semaphore: View,
-    source_semaphore: View | None,
-    peer: Core | None,
-    add: bool = False,
-    pipelined: bool = False,
-    output: int | None = None,
-) -> None:
+def size_of(ex: Expander, ref: Value) -> Value:
+    size = known_size(ref)
+    return ex.result_of(lambda core, site, view: view.byte_count, ref) if size is None else ex.wide(size)
+
+
+def amount_for(ex: Expander, semaphore: Value, size: Value) -> Value:
+    """What a copy of so many bytes adds to a semaphore."""
+    assert isinstance(semaphore.type, RefType)
+    return size if semaphore.type.holds == "dma" else ex.wide(1)
+
+
+def _dma_start(ex: Expander, op: Op) -> None:
+    (source, target, semaphore, source_semaphore, peer), attributes = op.operands, op.attributes
+    is_known = (
+        known_size(target) and known_size(target) == known_size(source) and source.type.dtype == target.type.dtype
+    )
+    size = size_of(ex, target) if is_known else ex.result_of(_size_of_copy, source, target)
+    engine, add = bounds.PIPELINE if attributes.get("pipelined") else "copy", attributes.get("add", False)
+    with ex.when(ex.is_positive(size)):  # an empty copy touches nothing, not even its semaphores
+        if peer and target.roots & ex.layout.remote_inputs:
+            ex.call(_let_fetch_inputs, peer)
+        ex.count(on_peer(ex, semaphore, peer), amount_for(ex, semaphore, size))
+        if source_semaphore:
+            ex.count(source_semaphore, amount_for(ex, source_semaphore, size))
+        ex.copy(source, on_peer(ex, target, peer), partial(access.copy, engine=engine, add=add), plain=not add)
+        ex.log("dma_start", *op.operands, size, add=add, engine=engine, output=attributes.get("output"))
+
+
+def _size_of_copy(core: ChipThread, site: Location, source: View, target: View) -> int:
     size = target.byte_count
     if size != source.byte_count or source.dtype != target.dtype:
         _mismatch(core, site, source, target)
-    if not size:
-        if bounds.has_negative_size(source) or bounds.has_negative_size(target):
-            core.machine.report(_negative_size(site, source, target), core)
-        return  # an empty copy touches nothing, not even its semaphores
-    if peer is not None and target.buffer.key in core.device.sharing.remote_inputs:
-        _let_fetch_inputs(core, peer)
-    arrived = element(core, site, on_peer(semaphore, peer))
-    sent = None if source_semaphore is None else element(core, site, source_semaphore)
-    target, engine = on_peer(target, peer), bounds.PIPELINE if pipelined else "copy"
-    if output is not None:
-        check_write_back(core, site, target, output)
-    if source.buffer is target.buffer and not add and _same_elements(source, target):
-        # It changes nothing. `emit_pipeline` makes such copies under `no_pipelining`, of refs that need no buffer.
-        read = write = access.begin(core, site, source, READ, engine, arrived)
-    else:
-        read, write = access.copy(core, site, source, target, sent or arrived, arrived, add=add, engine=engine)
-    if core.transfers:
-        for side in (read, write):
-            if transfers := core.transfers.get(side.view.buffer):
-                transfers.add_copy(side)
-    if sent is not None:
-        sent.signal(core, site, size if sent.counts_bytes else 1, (read,))
-    arrived.signal(core, site, size if arrived.counts_bytes else 1, (read, write) if sent is None else (write,))
+    if not size and (bounds.has_negative_size(source) or bounds.has_negative_size(target)):
+        core.machine.report(_negative_size(site, source, target), core)
+    return size
 
 
-def _same_elements(source: View, target: View) -> bool:
-    """For two views of one buffer that have the same size."""
-    if source.array is not None and target.array is not None:
-        return source.array.__array_interface__ == target.array.__array_interface__
-    first, second = (MappedView(view, (...,)).offsets for view in (source, target))
-    return np.array_equal(first, second)
-
-
-def _let_fetch_inputs(core: Core, peer: Core) -> None:
+def _let_fetch_inputs(core: ChipThread, site: Location, peer: int) -> None:
     """A core's first input blocks are in place before it enters the kernel, so they must not overwrite this copy."""
-    while core.machine.scheduler.is_yet_to_start(peer):
-        core.machine.scheduler.pause(core)
+    while core.scheduler.is_yet_to_start(peer):
+        core.scheduler.pause(core)
 
 
-def _mismatch(core: Core, site: Location, source: View, target: View) -> None:
+def _mismatch(core: ChipThread, site: Location, source: View, target: View) -> None:
     finding = Finding(
         kind="illegal",
         code="copy-shape-mismatch",
@@ -104,30 +92,36 @@ def _negative_size(site: Location, source: View, target: View) -> Finding:
     )
 
 
-def _dma_wait(core: Core, site: Location, ref: View, semaphore: View) -> None:
-    if size := ref.byte_count:
-        awaited = element(core, site, semaphore)
-        awaited.wait(core, site, size if awaited.counts_bytes else 1)
+def _dma_wait(ex: Expander, op: Op) -> None:
+    ref, semaphore = op.operands
+    with ex.when(ex.is_positive(size := size_of(ex, ref))):
+        ex.wait_on_semaphore(semaphore, amount_for(ex, semaphore, size), decrement=True)
 
 
-def _signal(core: Core, site: Location, semaphore: View, amount: int, peer: Core | None) -> None:
-    if peer is not None and peer.device.started and peer.device is not core.device:
-        check_signal(core, site, semaphore, peer, amount)
-    element(core, site, on_peer(semaphore, peer)).signal(core, site, amount)
+def _signal(ex: Expander, op: Op) -> None:
+    semaphore, amount, peer = op.operands
+    ex.count(on_peer(ex, semaphore, peer), amount)
+    ex.log(op.name, *op.operands)
 
 
-def _wait(core: Core, site: Location, semaphore: View, amount: int, decrement: bool) -> None:
-    element(core, site, semaphore).wait(core, site, amount, decrement)
+def _discard(core: ChipThread, site: Location, view: View, source: View | None = None) -> None:
+    view.buffer.mark_unwritten(view)
+    if source is not None and source.size < view.size and isinstance(source.step, tuple):
+        view.buffer.cause = partial(_past_the_end, source, view.shape)
 
 
-def _read(core: Core, site: Location, semaphore: View) -> int:
-    return element(core, site, semaphore).read(core, site)
+def _past_the_end(part: View, block: tuple[int, ...], _: Buffer) -> Cause:
+    """For the part of an array's last block that exists."""
+    sizes = iter(block)
+    spans = [(at.start, at.start + next(sizes, 0)) if isinstance(at, slice) else (0, 0) for at in part.step[:-1]]
+    return causes.past_the_end(part.buffer.name, part.parent.shape, spans)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS: dict[str, Callable[..., Any]] = {
     "dma_start": _dma_start,
     "dma_wait": _dma_wait,
     "semaphore_signal": _signal,
-    "semaphore_wait": _wait,
-    "semaphore_read": _read,
+    "semaphore_wait": lambda ex, op: ex.wait_on_semaphore(*op.operands, **op.attributes),
+    "semaphore_read": read_semaphore,
 }
+OPERATIONS: dict[str, Callable[..., Any]] = {"discard": _discard}

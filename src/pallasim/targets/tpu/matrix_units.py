@@ -17,7 +17,7 @@ from pallasim.machine.buffers import Buffer
 from pallasim.machine.garbage_access import computed, marks_in, multiplied
 from pallasim.machine.views import View
 from pallasim.products import Product
-from pallasim.targets.tpu.cores import Core
+from pallasim.targets.memory import ChipThread
 
 # JAX's `test_fifo_overflow` fills the FIFO with this many rows on every chip that has one. Its size is not published.
 _ROWS_THAT_OVERFLOW = 512
@@ -33,11 +33,11 @@ class _Unit:
         self.added_by: dict[Buffer, np.ndarray] = {}
 
 
-def _unit(core: Core, mxu: int) -> _Unit:
+def _unit(core: ChipThread, mxu: int) -> _Unit:
     return core.units.setdefault("matrix units", defaultdict(_Unit))[mxu]
 
 
-def _halt_as_empty(core: Core, site: Location, message: str, call: str) -> NoReturn:
+def _halt_as_empty(core: ChipThread, site: Location, message: str, call: str) -> NoReturn:
     finding = Finding(
         kind="uninitialized",
         code="matrix-unit-empty",
@@ -48,11 +48,11 @@ def _halt_as_empty(core: Core, site: Location, message: str, call: str) -> NoRet
     core.machine.halt(finding, core)
 
 
-def _report_full(core: Core, message: str, help: str, *locations: Location) -> None:
+def _report_full(core: ChipThread, message: str, help: str, *locations: Location) -> None:
     core.machine.report(Finding("broken-contract", "matrix-unit-full", message, locations, help), core)
 
 
-def _report_left(core: Core, site: Location, place: str, call: str, when: str = "when the kernel exits") -> None:
+def _report_left(core: ChipThread, site: Location, place: str, call: str, when: str = "when the kernel exits") -> None:
     finding = Finding(
         kind="broken-contract",
         code="matrix-unit-not-drained",
@@ -64,7 +64,7 @@ def _report_left(core: Core, site: Location, place: str, call: str, when: str = 
     core.machine.report(finding, core)
 
 
-def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int, garbage: Given = (0,)) -> None:
+def _push(core: ChipThread, site: Location, right: np.ndarray, mxu: int, register: int, garbage: Given = (0,)) -> None:
     staged = _unit(core, mxu).staged
     if register in staged:
         _report_full(
@@ -78,7 +78,7 @@ def _push(core: Core, site: Location, right: np.ndarray, mxu: int, register: int
 
 
 def _multiply(
-    core: Core,
+    core: ChipThread,
     site: Location,
     left: np.ndarray,
     accumulator: View | None,
@@ -100,7 +100,7 @@ def _multiply(
     if accumulator is not None:
         start = _take(core, site, accumulator, mxu, added_by=site)
         marks = computed(core, site, product.result, marks, start.marks)
-        return access.store(core, site, accumulator, product(left, unit.loaded.value, start.value), marks)
+        return access.store(core, site, accumulator, product(left, unit.loaded.value, start.value), None, marks)
     rows, unit.last_queued = Marked(product(left, unit.loaded.value), marks), site
     unit.results = Marked.concatenate([unit.results, rows], 0) if len(unit.results.value) else rows
     if len(unit.results.value) >= _ROWS_THAT_OVERFLOW:
@@ -112,7 +112,7 @@ def _multiply(
         )
 
 
-def _take(core: Core, site: Location, accumulator: View, mxu: int, added_by: Location | None) -> Marked:
+def _take(core: ChipThread, site: Location, accumulator: View, mxu: int, added_by: Location | None) -> Marked:
     """What an accumulator holds, which is zero when a kernel starts and after a pop."""
     unit, buffer = _unit(core, mxu), accumulator.buffer
     if (buffer.missing and buffer.written is None) or buffer not in unit.added_by:
@@ -123,7 +123,9 @@ def _take(core: Core, site: Location, accumulator: View, mxu: int, added_by: Loc
     return Marked(access.load(core, site, accumulator).copy(), marks_in(core, site, accumulator))
 
 
-def _pop(core: Core, site: Location, accumulator: View | None, mxu: int, rows: int) -> tuple[np.ndarray, MaybeMarks]:
+def _pop(
+    core: ChipThread, site: Location, accumulator: View | None, mxu: int, rows: int
+) -> tuple[np.ndarray, MaybeMarks]:
     if accumulator is not None:
         popped = _take(core, site, accumulator, mxu, added_by=None)
         access.store(core, site, accumulator, 0)
@@ -135,12 +137,12 @@ def _pop(core: Core, site: Location, accumulator: View | None, mxu: int, rows: i
     return popped.value, popped.marks
 
 
-def _check_accumulator(core: Core, mxu: int, added_by: Any, when: str = "when the kernel exits") -> None:
+def _check_accumulator(core: ChipThread, mxu: int, added_by: Any, when: str = "when the kernel exits") -> None:
     for site in dict.fromkeys(filter(None, added_by)):
         _report_left(core, site, f"an accumulator of MXU {mxu}", "`matmul_pop`", when)
 
 
-def check_drained(core: Core) -> None:
+def check_drained(core: ChipThread) -> None:
     """For a core that has run its last step."""
     for mxu, unit in core.units.get("matrix units", {}).items():
         for register, (_, site) in unit.staged.items():

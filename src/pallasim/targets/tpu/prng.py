@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from pallasim.findings import Finding, Location
-from pallasim.targets.tpu.cores import Core
+from pallasim.targets.memory import ChipThread
 
 
-def _seed(core: Core, site: Location, *seeds: Any) -> None:
+def _seed(core: ChipThread, site: Location, *seeds: Any) -> None:
     """The bits are a function of the seed, as on the chip, but they are not the chip's bits."""
     words = [int(word) & 0xFFFFFFFF for seed in seeds for word in np.ravel(seed)]
     core.units["prng"] = np.random.default_rng([len(words), *words])
 
 
-def _bits(core: Core, site: Location, shape: tuple[int, ...]) -> np.ndarray:
+def _bits(core: ChipThread, site: Location, shape: tuple[int, ...]) -> np.ndarray:
     if "prng" not in core.units:
         finding = Finding(
             kind="uninitialized",

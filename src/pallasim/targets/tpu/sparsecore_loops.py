@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.replicas import changed_part
-from pallasim.machine.shadow import READ, WRITE
+from pallasim.machine.steps import Mask
 from pallasim.machine.views import View
-from pallasim.targets.tpu.cores import Core
+from pallasim.targets.memory import ChipThread
 
 
 class Claims:
@@ -23,7 +23,7 @@ class Claims:
 
     _ORIGIN = 1 << 62
 
-    def __init__(self, core: Core, site: Location, lines: tuple[Location, ...]) -> None:
+    def __init__(self, core: ChipThread, site: Location, lines: tuple[Location, ...]) -> None:
         self._site = site
         self._lines = lines
         self._tables: dict[Buffer, dict[str, np.ndarray]] = {}
@@ -39,20 +39,22 @@ class Claims:
             tables[kind] = np.zeros(buffer.array.shape, np.int64)
         return tables[kind]
 
-    def rivals(self, buffer: Buffer, kind: str) -> dict[str, np.ndarray]:
+    def conflicting(self, buffer: Buffer, kind: str) -> dict[str, np.ndarray]:
         """The tables of the accesses that one of `kind` must not meet."""
         tables = self._tables.get(buffer, {})
-        return {other: tables[other] for other in sorted(tables) if other != kind or kind == WRITE}
+        return {other: tables[other] for other in sorted(tables) if other != kind or kind == "writes"}
 
-    def claim(self, core: Core, iteration: int, index: int, view: View, value: Any, kind: str, number: int) -> None:
+    def claim(
+        self, core: ChipThread, iteration: int, index: int, view: View, value: Any, kind: str, number: int
+    ) -> None:
         start = self.start(iteration)
-        for other, table in self.rivals(view.buffer, kind).items():
+        for other, table in self.conflicting(view.buffer, kind).items():
             if number not in self._reported:
                 first = _first(view, table)
                 if first < start and other == kind and value is not None:
                     # Iterations may leave the same bytes in one place, as when they set a flag.
-                    changed = changed_part(view, value)
-                    first = _first(changed, table) if changed else 0
+                    changed = raw_bits(view.read()) != raw_bits(np.asarray(value, view.dtype))
+                    first = _first(view.derive(Mask(changed)), table)
                 if first < start:
                     self._reported.add(number)
                     core.machine.report(self._dependence(index, view, kind, number, other, first, iteration), core)
@@ -65,7 +67,7 @@ class Claims:
         earlier, line = divmod(first + self._ORIGIN, len(self._lines))
         gap = iteration - earlier
         who = "the iteration before" if gap == 1 else f"an iteration {gap} before"
-        action = "is read by one and written by another" if READ in (kind, other) else "is written by two of them"
+        action = "is read by one and written by another" if "reads" in (kind, other) else "is written by two of them"
         return Finding(
             kind="data-race",
             code="parallel-loop-dependence",
@@ -84,7 +86,7 @@ def _first(view: View, table: np.ndarray) -> int:
     return int(table[where].min(initial=0))
 
 
-def _claim(core: Core, site: Location, claims: Claims, *operands: Any, **attributes: Any) -> None:
+def _claim(core: ChipThread, site: Location, claims: Claims, *operands: Any, **attributes: Any) -> None:
     claims.claim(core, *operands, **attributes)
 
 

@@ -1,95 +1,73 @@
 """The copies that only a SparseCore has: gathers and scatters of rows, and pushes without a semaphore."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import raw_bits
 from pallasim.findings import Finding, Location
+from pallasim.ir import Op, RefType
 from pallasim.machine import access
-from pallasim.machine.garbage_access import decide, marks_in
-from pallasim.machine.semaphores import Semaphore
-from pallasim.machine.shadow import IN_FLIGHT, READ, WRITE
-from pallasim.machine.views import MappedView, StridedView, View
-from pallasim.targets.tpu.cores import Core
+from pallasim.machine.garbage_access import decide
+from pallasim.machine.views import View, rows_of
+from pallasim.targets.expander import Expander
+from pallasim.targets.memory import ChipThread
+from pallasim.targets.tpu.copies import amount_for, size_of
 
 
-class _Rows(MappedView):
-    """Whole rows of a strided view, all in range. It costs by the row, where any other gather costs by the element."""
-
-    outside = None
-    splits_elements = False
-
-    def __init__(self, parent: StridedView, rows: np.ndarray) -> None:
-        super().__init__(parent, (rows, ...))
-        self._rows = rows
-
-    @cached_property
-    def _distinct(self) -> np.ndarray:
-        return np.unique(self._rows)
-
-    def read(self) -> np.ndarray:
-        return self.parent.array[self._rows]
-
-    def write(self, value: Any) -> None:
-        self.parent.array[self._rows] = value
-
-    def add(self, value: Any) -> None:
-        if self._distinct.size == self._rows.size:
-            self.parent.array[self._rows] += value
-        else:
-            np.add.at(self.parent.array, self._rows, value)
-
-    def locate(self, shadow: np.ndarray) -> tuple[np.ndarray, Any]:
-        return self.parent.over(shadow), self._distinct
+def _indirect_start(ex: Expander, op: Op) -> None:
+    """The semaphore counts the bytes of the side in the subcore's own VMEM, ignored rows included."""
+    (source, target, indices, semaphore), gathers = op.operands, op.name == "gather_start"
+    table, local = (source, target) if gathers else (target, source)
+    add, ignored = op.attributes["add"], op.attributes["ignored"]
+    move, size, rows = partial(_move_rows, gathers=gathers, add=add, ignored=ignored), size_of(ex, local), None
+    ex.count(semaphore, amount_for(ex, semaphore, size))
+    if ex.is_tracked(table) or ignored is not None:
+        rows = ex.result_of(lambda core, *operands: core.log.keep(move(core, *operands)), table, local, indices)
+    elif gathers and not add and ex.site not in ex.variant.exact:
+        ex.emit("copy_rows", [table, local, indices], run=move)
+    else:
+        ex.call(move, table, local, indices)
+    in_memory = indices if isinstance(indices.type, RefType) else None
+    ex.log("indirect_start", table, local, in_memory, semaphore, size, rows, gathers=gathers, add=add)
 
 
-def _rows(view: View, rows: np.ndarray) -> View:
-    return _Rows(view, rows) if type(view) is StridedView else view.checked((rows, ...))
-
-
-def _indirect_start(
-    core: Core,
+def _move_rows(
+    core: ChipThread,
     site: Location,
-    source: View,
-    target: View,
+    table: View,
+    local: View,
     indices: View | np.ndarray,
-    semaphore: View,
     *,
     gathers: bool,
     add: bool,
     ignored: int | None,
-) -> None:
-    """The semaphore counts the bytes of the side in the subcore's own VMEM, ignored rows included."""
-    table, local = (source, target) if gathers else (target, source)
-    arrived, size = access.element(core, site, semaphore), local.byte_count
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """Gives the rows of the table that it touched, and which of the indices counted."""
     if indices.shape[0] != local.shape[0]:
         core.machine.halt(_count_mismatch(site, indices.shape[0], local), core)
-    accesses = []
-    if size:
-        rows = indices
-        if isinstance(rows, View):
-            accesses.append(access.begin(core, site, rows, READ, "copy", arrived))
-            marks = marks_in(core, site, rows, "copy")
-            rows = access.fetch(core, site, rows, "copy")
-            rows = decide("an address", core, site, marks, rows) if marks else rows
-        wanted = np.ones(rows.shape, np.bool_) if ignored is None else rows != ignored
-        stray = wanted & ((rows < 0) | (rows >= table.shape[0]))
-        if stray.any():
-            core.machine.report(_stray_index(site, table, indices, rows, stray, gathers), core)
-            core.machine.garbage.missed.update(() if gathers else [table.buffer.name])
-            # A gather still fills its rows, so that one fault is not followed by reads of garbage.
-            rows, wanted = rows.clip(0, table.shape[0] - 1), wanted if gathers else wanted & ~stray
-        if not wanted.all():
-            local = _rows(local, wanted.nonzero()[0])
-        picked = _rows(table, rows[wanted])
-        source, target = (picked, local) if gathers else (local, picked)
-        accesses += access.copy(core, site, source, target, arrived, arrived, add=add)
-        if not gathers and not add and (row := _contested_row(rows[wanted], picked, local)) is not None:
-            core.machine.report(_repeated_row(site, table, row), core)
-    arrived.signal(core, site, size if arrived.counts_bytes else 1, accesses)
+    if not local.size:
+        return None
+    rows = indices
+    if isinstance(rows, View):
+        found = access.read(core, site, rows, "copy")
+        rows = decide("an address", core, site, found.marks, found.value) if found.marks else found.value
+    wanted = np.ones(rows.shape, np.bool_) if ignored is None else rows != ignored
+    stray = wanted & ((rows < 0) | (rows >= table.shape[0]))
+    if stray.any():
+        core.machine.report(_stray_index(site, table, indices, rows, stray, gathers), core)
+        core.machine.garbage.missed.update(() if gathers else [table.buffer.name])
+        # A gather still fills its rows, so that one fault is not followed by reads of garbage.
+        rows, wanted = rows.clip(0, table.shape[0] - 1), wanted if gathers else wanted & ~stray
+    if not wanted.all():
+        local = rows_of(local, wanted.nonzero()[0])
+    picked = rows_of(table, rows[wanted])
+    access.copy(core, site, *((picked, local) if gathers else (local, picked)), add=add)
+    if not gathers and not add and (row := _contested_row(rows[wanted], picked, local)) is not None:
+        core.machine.report(_repeated_row(site, table, row), core)
+    return rows[wanted], wanted
 
 
 def _contested_row(rows: np.ndarray, written: View, source: View) -> int | None:
@@ -137,48 +115,13 @@ def _count_mismatch(site: Location, count: int, local: View) -> Finding:
     )
 
 
-class _Unfenced:
-    """Takes the place of the semaphore of a scatter's write that no wait can prove done any more."""
-
-    def __init__(self, semaphore: Semaphore, site: Location) -> None:
-        self._semaphore = semaphore
-        self._site = site
-
-    def __str__(self) -> str:
-        return str(self._semaphore)
-
-    def doubt(self) -> str:
-        return f"the `wait_read()` at line {self._site.line} frees only the scatter's source, and no fence follows it"
+def _streams_written(ex: Expander, op: Op) -> None:
+    ex.log(op.name, *op.operands)
+    ex.store(op.operands[0], 0)
 
 
-def _scatter_read(core: Core, site: Location, semaphore: View) -> None:
-    """Scatters lack a write fence (`_dma_wait_lowering_rule` in JAX's sc_lowering.py), so their writes stay open."""
-    awaited = access.element(core, site, semaphore)
-    for copy in awaited.copies:
-        sides = copy.accesses or ()
-        if sides and sides[-1].kind is not READ and sides[-1].view.buffer.key.type.space != "vmem":
-            sides[-1].note, copy.accesses = _Unfenced(awaited, site), sides[:-1]
-
-
-def _streams_read(core: Core, site: Location, source: View) -> None:
-    if shadow := source.buffer.shadow:
-        reads = [
-            each
-            for each in shadow.conflicts(source, WRITE, core.clock)
-            if each.thread is core and each.kind is READ and each.time == IN_FLIGHT
-        ]
-        access.complete(reads, core.slot, core.clock[core.slot])
-
-
-def _streams_written(core: Core, site: Location, semaphore: View) -> None:
-    counter = access.element(core, site, semaphore)
-    counter.wait(core, site, counter.value)
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {
-    "gather_start": partial(_indirect_start, gathers=True),
-    "scatter_start": partial(_indirect_start, gathers=False),
-    "scatter_read": _scatter_read,
-    "streams_read": _streams_read,
+EXPANSIONS: dict[str, Callable[..., Any]] = {
+    "gather_start": _indirect_start,
+    "scatter_start": _indirect_start,
     "streams_written": _streams_written,
 }

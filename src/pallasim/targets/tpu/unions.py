@@ -1,36 +1,37 @@
 """The members of a `pl.RefUnion`: the group that was written last holds the memory, and the others hold garbage."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from pallasim.findings import Finding, Location
-from pallasim.ir import Allocation
-from pallasim.machine import access
+from pallasim.ir import Allocation, Op
 from pallasim.machine.views import View
-from pallasim.targets.tpu.cores import Core
+from pallasim.targets.expander import Expander
+from pallasim.targets.memory import ChipThread
+
+
+def _expand(ex: Expander, op: Op) -> None:
+    ex.call(partial(_use_member, **op.attributes), *op.operands)
+    if op.attributes["writes"] and any(map(ex.is_tracked, op.operands[2:])):
+        ex.log("overwrite_members", *op.operands, detailed=True, member=op.attributes["member"])
 
 
 def _use_member(
-    core: Core, site: Location, ref: View, peer: Core | None, *others: View, member: Allocation, writes: bool
+    core: ChipThread, site: Location, ref: View, peer: int | None, *others: View, member: Allocation, writes: bool
 ) -> None:
     """`others` are the members of the other groups."""
     if ref.buffer.key is not member or not ref.size:
         return
-    holder = peer or core
+    place = core.place if peer is None else core.job.layout.places[peer]
+    for other in others if writes else ():
+        core.buffers.view_of(other.buffer.key, place).buffer.forget()
     # For each member that holds data, or did until it was overwritten: the line and the member that overwrote it.
-    spoiled: dict[Allocation, tuple[Location, str] | None] = holder.units.setdefault("union members", {})
-    if not writes:
-        if (cause := spoiled.get(member)) and not ref.buffer.has_written(ref):
-            core.machine.report(_overwritten(site, ref, *cause), core)
-        return
-    spoiled[member] = None
-    for other in others:
-        view = holder.view_of(other.buffer.key)
-        buffer = view.buffer
-        if buffer.in_flight or (buffer.shared and spoiled.get(buffer.key) is None):
-            access.occupy(core, site, view, f"writes `{member.name}`, which shares memory with `{buffer.name}`")
-        buffer.forget()
-        spoiled[buffer.key] = site, member.name
+    spoiled: dict[Allocation, tuple[Location, str] | None] = core.buffers.notes.setdefault(("unions", place), {})
+    if writes:
+        spoiled |= {member: None, **dict.fromkeys((other.buffer.key for other in others), (site, member.name))}
+    elif (cause := spoiled.get(member)) and not ref.buffer.has_written(ref):
+        core.machine.report(_overwritten(site, ref, *cause), core)
 
 
 def _overwritten(site: Location, ref: View, write: Location, name: str) -> Finding:
@@ -44,4 +45,4 @@ def _overwritten(site: Location, ref: View, write: Location, name: str) -> Findi
     )
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"use_member": _use_member}
+EXPANSIONS: dict[str, Callable[..., Any]] = {"use_member": _expand}

@@ -1,4 +1,4 @@
-"""The window that a `pallas_call` keeps on each operand, and moves from block to block.
+"""The window that a `pallas_call` keeps on each operand, as the copies that move it from block to block.
 
 An input block is fetched when its index changes. An output block starts as garbage and is written back when its
 index changes (docs/pallas/tpu/details.rst and pipelining.md in JAX).
@@ -8,231 +8,239 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from pallasim.dtypes import raw_bits
-from pallasim.findings import Finding, Kind, Location, Severity
+from pallasim.dtypes import BOOL, INT32
 from pallasim.garbage import causes
-from pallasim.garbage.marks import codes_of
-from pallasim.garbage.trails import Cause
-from pallasim.ir import Allocation
+from pallasim.ir import Op, Value, constant
+from pallasim.ir.builder import Position
 from pallasim.ir.kernel import BlockShape
 from pallasim.machine import access, bounds
-from pallasim.machine.buffers import Buffer
-from pallasim.machine.garbage_access import marks_in
-from pallasim.machine.steps import Key
-from pallasim.machine.views import View
-from pallasim.targets.tpu.cores import Core
-from pallasim.targets.tpu.transfers import Transfers
-from pallasim.targets.tpu.written_blocks import Box, WrittenBlocks, box_of, intersection, key_of
+from pallasim.machine.buffers import Why
+from pallasim.ordering.shadow import READ, WRITE
+from pallasim.targets.expander import Expander
+from pallasim.targets.tpu import window_faults
+
+# A window has had no block yet, has one, or has left one at the end of an index that gets a core of its own.
+_NEW, _OPEN, _LEFT = range(3)
+_ONLY_LOOK = frozenset(["window_move", "grid", "index", "load", "reshape_ref", "transpose_ref", "bitcast_ref"])
 
 
-class Window:
-    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
-        self.core = core
-        self.array = array
-        self.allocation = allocation
-        self.shape: BlockShape = allocation.details
-        self.site = allocation.site
-        self.indices: tuple[int, ...] | None = None
-        self.block: Any = None
-        self._axes = [
-            (size, step, low, extent + high, extent, squeezed)
-            for size, step, (low, high), extent, squeezed in zip(
-                self.shape.sizes, self.shape.steps, self.shape.padding, array.shape, self.shape.squeezed, strict=True
-            )
-        ]
-        self._keys: tuple[Key, Key | None] | None = None
-        kernel = core.device.job.kernel
-        sharers = [operand for operand, buffer in core.device.operands.items() if buffer is array.buffer]
-        self.aliased = len(sharers) > 1
-        self._alias_is_used = sum(operand in kernel.uses for operand in sharers) > 1
-        self.transfers: Transfers | None = None
+class _Window:
+    def __init__(self, ex: Expander, op: Op) -> None:
+        self.ex = ex
+        [self.array], self.allocation = op.operands, op.attributes["allocation"]
+        [self.operand] = self.array.roots
+        self.shape: BlockShape = self.allocation.details
+        shape, extents = self.shape, self.array.type.shape
+        self.axes = list(zip(shape.sizes, shape.steps, shape.padding, extents, shape.squeezed, strict=True))
+        # How many blocks start inside the array or its padding, along each axis.
+        self.counts = [-(-(low + extent + high) // step) for _, step, (low, high), extent, _ in self.axes]
+        self.is_even = all(
+            size == step and extent % size == 0 and not any(pad) for size, step, pad, extent, _ in self.axes
+        )
+        self.is_watched = self.operand in ex.layout.aliases and self.allocation.copies > 1
+        self.faults = window_faults.WindowFaults(self.allocation, ex.layout.kernel.site, ex.layout.chip.cores)
 
-    def locate(self, indices: tuple[int, ...]) -> tuple[Key, Key | None] | None:
-        """The block's place in the array, and the part of it that exists if that is not all."""
-        in_array: list[Any] = []
-        in_block: list[Any] = []
-        is_partial = False
-        for index, (size, step, low, limit, extent, squeezed) in zip(indices, self._axes, strict=True):
-            start = index * step - low
-            if index < 0 or start >= limit:
-                self._report_out_of_range(indices)
-                return None
-            if squeezed:
-                in_array.append(start)
-            elif start >= 0 and start + size <= extent:
-                in_array.append(slice(start, start + size))
-                in_block.append(slice(0, size))
-            else:
-                first, stop = min(max(start, 0), extent), max(min(start + size, extent), 0)
-                in_array.append(slice(first, stop))
-                in_block.append(slice(first - start, stop - start) if first < stop else slice(0, 0))
-                is_partial = True
-        return (*in_array, ...), (*in_block, ...) if is_partial else None
+    def begin(self) -> None:
+        ex = self.ex
+        self.block, cells = ex.buffer(self.allocation), ex.hidden("core", 1 + len(self.axes), dtype=INT32)
+        self.state, *self.held = (ex.index(cells, [constant(each)]) for each in range(1 + len(self.axes)))
+        if self.is_watched:
+            ex.log("watch_alias", self.array)
 
-    def _report_out_of_range(self, indices: tuple[int, ...]) -> None:
-        self.core.machine.garbage.missed.update([self.allocation.name, self.array.buffer.name])
-        if self.array.size:
-            self.report(
-                "out-of-bounds",
-                "block-out-of-bounds",
-                f"block {indices} of `{self.allocation.name}` lies outside its array of shape {self.array.shape}",
-                f"asks for block {indices}, with blocks of shape {self.shape.sizes}",
-                "an index map counts blocks, not elements; keep it in range, also on steps that the kernel skips",
-            )
+    def move(self, indices: list[Value]) -> Value:
+        ex = self.ex
+        state, held = ex.load(self.state), [*map(ex.load, self.held)]
+        same = ex.all_of([ex.compare("eq", new, old) for new, old in zip(indices, held, strict=True)])
+        with ex.when(ex.all_of([same, ex.compare("eq", state, _OPEN)]), holds=False):
+            self._enter(indices, state, held, same)
+            for cell, value in zip((self.state, *self.held), (constant(_OPEN), *indices), strict=True):
+                ex.store(cell, value)
+        return self.block
 
-    def report(self, kind: Kind, code: str, message: str, label: str, help: str, severity: Severity = "error") -> None:
-        kernel = self.core.device.job.kernel
-        locations = [self.site.labelled(label)]
-        if kernel.site != self.site:
-            locations.append(kernel.site.labelled("in this launch"))
-        finding = Finding(kind, code, message, tuple(locations), help, severity=severity)
-        self.core.machine.report(finding, self.core)
-
-    def empty_block(self, cause: Callable[[], Cause] | None = None) -> View:
-        view = self.core.view_of(self.allocation)
-        buffer = view.buffer
-        if self.block is not None and (buffer.in_flight or buffer.shared):
-            access.occupy(self.core, self.site, view, f"the pipeline reuses `{buffer.name}` for the next block")
-            if not buffer.shared:  # the copies have been reported, and would race with all that follows
-                access.complete(list(buffer.shadow.accesses()) if buffer.shadow else [], self.core.slot, 0)
-        if self.block is not None or not buffer.shared:  # another device may have filled the first block already
-            buffer.forget(cause)
-        return view
-
-    def _past_the_end(self, indices: tuple[int, ...]) -> Cause:
-        starts = [index * step - low for index, (_, step, low, *_) in zip(indices, self._axes, strict=True)]
-        spans = [(start, start + size) for start, size in zip(starts, self.shape.sizes, strict=True)]
-        return causes.past_the_end(self.allocation.name, self.array.shape, spans)
-
-    def fill(self, block: View) -> None:
-        if self._keys is not None:
-            in_array, in_block = self._keys
-            source = self.array.index(in_array)
-            value, marks = access.load(self.core, self.site, source), marks_in(self.core, self.site, source)
-            access.put(self.core, self.site, block if in_block is None else block.index(in_block), value, None, marks)
-        else:  # already reported; garbage would only bring further findings
-            access.put(self.core, self.site, block, 0)
-
-    def move(self, indices: tuple[int, ...]) -> None:
+    def _enter(self, indices: list[Value], state: Value, held: list[Value], same: Value) -> None:
         raise NotImplementedError
 
     def leave(self) -> None:
         """Ends the steps of one core."""
-        raise NotImplementedError
+        with self.ex.when(self.ex.compare("eq", self.ex.load(self.state), _OPEN)):
+            self._close([*map(self.ex.load, self.held)])
+            self.ex.store(self.state, _LEFT)
 
+    def _close(self, held: list[Value]) -> None:
+        pass
 
-class InputWindow(Window):
-    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
-        super().__init__(core, site, array, allocation)
-        uses = core.device.job.kernel.uses.get(allocation, set())
-        self._borrows = (
-            array.buffer.frozen and not array.buffer.missing and uses <= {"window_move", "grid", "index", "load"}
+    def _empty(self, state: Value, cause: Why | None) -> None:
+        ex, is_shared = self.ex, self.ex.layout.is_shared(self.allocation, self.ex.variant)
+        with ex.when(ex.compare("ne", state, _NEW)):
+            if ex.is_tracked(self.block):
+                ex.log("reuse_block", self.block)
+            if is_shared:  # another device may have filled the first block already
+                ex.emit("forget", [self.block], cause=cause)
+        if not is_shared:
+            ex.emit("forget", [self.block], cause=cause)
+
+    def _with_parts(self, indices: list[Value], use: Callable[[Value, Value, bool], None]) -> None:
+        """For a block in range. `use` gets what exists of it in the array and in the block, and whether that is all."""
+        ex = self.ex
+        starts = [
+            ex.arithmetic("sub", ex.arithmetic("mul", index, step), low) if low else ex.arithmetic("mul", index, step)
+            for index, (_, step, (low, _), _, _) in zip(indices, self.axes, strict=True)
+        ]
+        kept = [
+            (start, size, extent)
+            for start, (size, _, _, extent, squeezed) in zip(starts, self.axes, strict=True)
+            if not squeezed
+        ]
+        fits = (
+            constant(True, BOOL)
+            if self.is_even
+            else ex.are_within([at for at, *_ in kept], [extent - size + 1 for _, size, extent in kept])
         )
+        with ex.when(fits):
+            use(self.whole_part(starts), self.block, True)
+        with ex.when(fits, holds=False):
+            in_array: list[Position] = []
+            in_block: list[Position] = []
+            for start, (size, _, _, extent, squeezed) in zip(starts, self.axes, strict=True):
+                first, stop = (self._clamped(each, extent) for each in (start, ex.arithmetic("add", start, size)))
+                count = ex.arithmetic("sub", stop, first)
+                in_array.append(start if squeezed else (first, count, 1))
+                in_block += [] if squeezed else [(self._clamped(ex.arithmetic("sub", first, start), size), count, 1)]
+            use(ex.index(self.array, in_array), ex.index(self.block, in_block), False)
 
-    def move(self, indices: tuple[int, ...]) -> None:
-        self.indices, self._keys = indices, self.locate(indices)
-        if self._borrows and self._keys is not None and self._keys[1] is None:
-            self.block = Buffer(
-                self.allocation.name, self.array.array[self._keys[0]], initialized=True, frozen=True
-            ).view()
-        else:
-            self.block = self.empty_block(partial(self._past_the_end, indices))
-            self.fill(self.block)
-            if self.transfers and self._keys is not None:
-                self.transfers.add_block(
-                    self.core, self.allocation, indices, self.array.array[self._keys[0]], fetch=True
-                )
+    def whole_part(self, starts: list[Value]) -> Value:
+        pairs = zip(starts, self.axes, strict=True)
+        return self.ex.index(self.array, [at if axis[-1] else (at, constant(axis[0]), 1) for at, axis in pairs])
+
+    def _clamped(self, value: Value, most: int) -> Value:
+        return self.ex.arithmetic("min", self.ex.arithmetic("max", value, 0), most)
+
+    def _fetch(self, source: Value, target: Value) -> None:
+        self.ex.log_access(source, READ)
+        self.ex.emit("copy", [source, target], run=partial(access.copy, engine=None), in_python=False)
+
+    def _report_outside(self, indices: list[Value]) -> None:
+        self.ex.call(self.faults.outside, self.array, *indices, rare=True)
+
+
+class _InputWindow(_Window):
+    def begin(self) -> None:
+        ex, kernel = self.ex, self.ex.layout.kernel
+        changes = ex.layout.is_written(self.operand) or ex.is_tracked(self.array) or ex.variant.observed
+        may_be_garbage = ex.variant.inputs_hold_garbage or self.operand in kernel.empty_inputs
+        only_read = kernel.uses.get(self.allocation, set()) <= _ONLY_LOOK
+        # Then the block is a view of the array, and nothing is copied.
+        self._borrows = self.is_even and only_read and all(self.counts) and not (changes or may_be_garbage)
+        if not self._borrows:
+            super().begin()
+
+    def move(self, indices: list[Value]) -> Value:
+        if not self._borrows:
+            return super().move(indices)
+        ex = self.ex
+        with ex.when(ex.are_within(indices, self.counts), holds=False):
+            self._report_outside(indices)
+        axes = zip(indices, self.counts, self.shape.sizes, strict=True)
+        starts = [ex.arithmetic("mul", self._clamped(index, count - 1), size) for index, count, size in axes]
+        return ex.as_buffer(self.whole_part(starts), self.allocation)
+
+    def _enter(self, indices: list[Value], state: Value, held: list[Value], same: Value) -> None:
+        ex, inside = self.ex, self.ex.are_within(indices, self.counts)
+
+        def fetch(source: Value, target: Value, is_whole: bool) -> None:
+            if not is_whole:
+                ex.call(self.faults.explain_padding, self.block, self.array, *indices)
+            self._fetch(source, target)
+            if self.is_watched:
+                ex.log("block_moves", source, *indices, block=self.allocation, fetch=True)
+
+        self._empty(state, None)
+        with ex.when(inside):
+            self._with_parts(indices, fetch)
+        with ex.when(inside, holds=False):
+            self._report_outside(indices)
+            ex.store(self.block, 0)  # garbage would only bring further findings
 
     def leave(self) -> None:
         if not self._borrows:
-            self.indices = None
+            super().leave()
 
 
-class OutputWindow(Window):
-    def __init__(self, core: Core, site: Location, array: View, allocation: Allocation) -> None:
-        super().__init__(core, site, array, allocation)
-        self._visited: set[tuple[int, ...]] = set()
-        self._handed_over: tuple[int, ...] | None = None  # the block that the last parallel index ended on
-        self._compares = False
+class _OutputWindow(_Window):
+    def begin(self) -> None:
+        super().begin()
+        ex, layout = self.ex, self.ex.layout
+        # Through its alias, a kernel can reload a block itself.
+        self._alias_is_used = sum(each in layout.kernel.uses for each in layout.names_of(self.operand)) > 1
         # Only blocks that start at any element, as `pl.Element` has them, can overlap without being the same.
-        unaligned = self.shape.steps != self.shape.sizes and not self._alias_is_used
-        self._written = WrittenBlocks() if unaligned else None
-        self._overlapped: list[Box] = []  # the parts of this block that earlier ones have written
+        self._may_overlap = self.shape.steps != self.shape.sizes and not self._alias_is_used
+        self._visited = ex.hidden("core", *self.counts, dtype=BOOL)
+        self._compares = ex.hidden("core", dtype=BOOL)  # whether the last parallel index ended on this block too
+        name = self.allocation.name
+        self._cause = (lambda _: causes.lost_input(name)) if self.operand in layout.aliases else None
 
-    def move(self, indices: tuple[int, ...]) -> None:
-        previous = self.indices or self._handed_over
-        self._write_back()
-        self._compares, self._handed_over = indices == self._handed_over, None
-        self.indices, self._keys = indices, self.locate(indices)
-        self.block = self.empty_block(self._why_unwritten())
-        if indices not in self._visited:
-            self._visited.add(indices)
-            self._find_overlaps()
-        elif self.shape.reloads and not self._compares:
-            self.fill(self.block)
-        elif not self._compares and not self._alias_is_used:  # through its alias, a kernel can reload a block itself
-            self.report(
-                "broken-contract",
-                "output-block-revisited",
-                f"block {indices} of `{self.allocation.name}` is visited again after it was written back",
-                f"comes back to block {indices} from block {previous}",
-                "what the block held is lost: order the grid so that the axes which its index ignores come last",
-            )
-            self.fill(self.block)
-
-    def _find_overlaps(self) -> None:
-        if self._written and self._keys is not None:
-            box = box_of(self._keys[0])
-            self._overlapped = [intersection(box, earlier) for earlier in self._written.add(self._keys[0])]
-            if self._overlapped and self.shape.reloads:
-                self._overlapped = []
-                self.fill(self.block)
-
-    def _why_unwritten(self) -> Callable[[], Cause] | None:
-        if self._compares:
-            return partial(causes.other_index, self.allocation.name, self.core.device.job.chip.cores)
-        return partial(causes.lost_input, self.allocation.name) if self.aliased else None
-
-    def leave(self) -> None:
-        self._write_back()
-        self._handed_over, self.indices = self.indices, None
-
-    def _write_back(self) -> None:
-        if self.indices is None or self._keys is None:
+    def _enter(self, indices: list[Value], state: Value, held: list[Value], same: Value) -> None:
+        ex, inside = self.ex, self.ex.are_within(indices, self.counts)
+        with ex.when(ex.compare("eq", state, _OPEN)):
+            self._close(held)
+        self._empty(state, self._cause)
+        with ex.when(inside, holds=False):
+            self._report_outside(indices)
+        if not all(self.counts):
             return
-        (in_array, in_block), core, buffer = self._keys, self.core, self.block.buffer
-        part = self.block if in_block is None else self.block.index(in_block)
-        if marks := marks_in(core, self.site, part, bounds.PIPELINE):
-            buffer.poison_unwritten(part)
-        if buffer.shared or buffer.in_flight:
-            access.check(access.Access(core, self.site, part, access.READ))
-        target = self.array.index(in_array)
-        if self._compares and np.any((raw_bits(target.array) != raw_bits(part.array)) & (codes_of(marks) == 0)):
-            self.report(
-                "broken-contract",
-                "false-parallel-axis",
-                f"two indices of a parallel axis leave different values in one block of `{self.allocation.name}`",
-                f"block {self.indices} belongs to more than one index",
-                'declare the axis "arbitrary", or give each index a block of its own',
-            )
-        overlaps = [self.array.index(key_of(box)) for box in self._overlapped]
-        earlier, self._overlapped = [raw_bits(each.array).copy() for each in overlaps], []
-        access.store(core, self.site, target, part.array, marks)
-        if overlaps:
-            same = all(np.array_equal(raw_bits(new.array), old) for new, old in zip(overlaps, earlier, strict=True))
-            self._report_overlap(overlaps[0], same)
-        if self.transfers:
-            self.transfers.add_block(core, self.allocation, self.indices, target.array, fetch=False)
+        with ex.when(inside):
+            visited = ex.index(self._visited, indices)
+            again, compares = ex.load(visited), ex.all_of([same, ex.compare("eq", state, _LEFT)])
+            ex.store(visited, True)
+            ex.store(self._compares, compares)
+            with ex.when(again):
+                with ex.when(compares):
+                    ex.call(self.faults.explain_other_index, self.block, rare=True)
+                with ex.when(compares, holds=False):
+                    self._come_back(indices, held)
+            if self._may_overlap:
+                with ex.when(again, holds=False):
+                    self._with_parts(indices, self._find_overlaps)
 
-    def _report_overlap(self, part: View, same: bool) -> None:
-        """With the same bytes, every order of the two write-backs gives the same result."""
-        self.report(
-            "broken-contract",
-            "output-blocks-overlap",
-            f"two blocks of `{self.allocation.name}` overlap, and write {'the same' if same else 'different'} values",
-            f"block {self.indices} covers {part}, which an earlier block has written",
-            "a whole block is written back, in no promised order: step by at least the size of a block",
-            severity="warning" if same else "error",
-        )
+    def _come_back(self, indices: list[Value], held: list[Value]) -> None:
+        if self._alias_is_used and not self.shape.reloads:
+            return
+        if not self.shape.reloads:
+            self.ex.call(self.faults.revisited, *indices, *held, rare=True)
+        self._with_parts(indices, lambda source, target, _: self._fetch(source, target))
+
+    def _find_overlaps(self, source: Value, target: Value, _: bool) -> None:
+        with self.ex.when(self.ex.is_positive(self.ex.result_of(self.faults.find_overlaps, source))):
+            self._fetch(source, target)
+
+    def _close(self, held: list[Value]) -> None:
+        ex, outer = self.ex, self.ex.site
+
+        def write_back(target: Value, part: Value, _: bool) -> None:
+            ex.log_access(part, READ)
+            with ex.when(ex.load(self._compares)):
+                ex.call(self.faults.compare, part, target, *held, rare=True)
+            if self._may_overlap:
+                ex.call(self.faults.write_back_over_others, part, target, *held)
+            else:
+                ex.copy(part, target, partial(access.copy, engine=bounds.PIPELINE))
+            ex.log_access(target, WRITE)
+            if self.is_watched:
+                ex.log("block_moves", target, *held, block=self.allocation, fetch=False)
+
+        ex.site = self.allocation.site
+        with ex.when(ex.are_within(held, self.counts)):
+            self._with_parts(held, write_back)
+        ex.site = outer
+
+
+def _open(kind: type[_Window], ex: Expander, op: Op) -> Value:
+    ex.handles[op.result] = kind(ex, op)
+    return op.result
+
+
+EXPANSIONS: dict[str, Callable[..., Any]] = {
+    "input_window": partial(_open, _InputWindow),
+    "output_window": partial(_open, _OutputWindow),
+    "window_move": lambda ex, op: ex.handles[op.operands[0]].move(op.operands[1:]),
+}

@@ -4,15 +4,9 @@
 JAX; `RevisitMode` in pallas/core.py).
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
-from pallasim.findings import Finding, Location
 from pallasim.machine.steps import Key
-from pallasim.machine.views import View
-from pallasim.targets.tpu.cores import Core
 
 Box = tuple[tuple[int, int], ...]  # a start and a stop along each axis
 
@@ -74,36 +68,3 @@ class WrittenBlocks:
         self._boxes = np.concatenate([boxes, new[None]])
         overlapping = boxes[((boxes[..., 0] < new[:, 1]) & (new[:, 0] < boxes[..., 1])).all(1)]
         return [tuple(map(tuple, each)) for each in overlapping.tolist()]
-
-
-def _pipeline_start(core: Core, site: Location, output: int) -> None:
-    core.units["written blocks", output] = WrittenBlocks()
-
-
-def check_write_back(core: Core, site: Location, target: View, output: int) -> None:
-    """For a copy out of `emit_pipeline`. With `no_pipelining`, each step copies its block, changed or not."""
-    written = core.units["written blocks", output]
-    if type(target.step) is not tuple or target.step == written.last:
-        return
-    if earlier := written.add(target.step):
-        again = box_of(target.step) in earlier
-        finding = Finding(
-            kind="broken-contract",
-            code="output-block-revisited" if again else "output-blocks-overlap",
-            message=f"`emit_pipeline` writes {target} back, over what an earlier step left there",
-            locations=(site.labelled(f"{'comes back to' if again else 'overlaps'} {_block(target, earlier[0])}"),),
-            notes=(
-                "`pl.Buffered` says that a block must not be visited again; the code that JAX emits does not reload "
-                "it, and keeps the later write if the earlier one has finished",
-            ),
-            severity="warning",
-            help="order the grid so that the axes which the block's index ignores come last, and keep blocks apart",
-        )
-        core.machine.report(finding, core)
-
-
-def _block(target: View, box: Box) -> View:
-    return target.parent.checked(key_of(box))
-
-
-OPERATIONS: dict[str, Callable[..., Any]] = {"pipeline_start": _pipeline_start}

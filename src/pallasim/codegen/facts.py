@@ -1,0 +1,25 @@
+"""What both tiers need to know of a program."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pallasim.ir import Allocation, Block, Kernel, Op, Value
+
+# What each operation does in Python: a function of the thread, the site, the operands and the attributes.
+Operations = Mapping[str, Callable[..., Any]]
+# From operations, their inputs and their outputs, to a function of the thread and those inputs.
+Compile = Callable[[list[Op], list[Value], list[Value]], Callable[..., Any]]
+
+
+class ProgramFacts:
+    def __init__(self, kernel: Kernel, body: Block, operations: Operations, fragment: Compile) -> None:
+        self.body = body
+        self.operations = operations
+        self.fragment = fragment
+        pairs = [(kernel.inputs[position], kernel.outputs[output]) for position, output in kernel.aliases.items()]
+        self._aliased = frozenset().union(*pairs)
+        self.writable = kernel.written.union(self._aliased, *map(self.written_by, body.walk()))
+
+    def written_by(self, op: Op) -> frozenset[Allocation]:
+        roots = frozenset(root for ref in op.named(*op.signature.writes) for root in ref.roots)
+        return roots | self._aliased if roots & self._aliased else roots

@@ -1,0 +1,24 @@
+"""The few operations that a target's own are expanded into, so that both tiers can run them."""
+
+from pallasim.ir.signature import Signature
+
+# Those that change only the log or a counter are a "read": no value that was loaded can change with them.
+SIGNATURES = {
+    "record": Signature("*words", "read"),
+    "keep": Signature("value", "read"),  # gives the number under which the log keeps a value that is no integer
+    "count": Signature("counter amount", "read"),  # adds, and gives the sum
+    "wait": Signature("counter amount *record"),  # until the count is at least the amount
+    # Each of these three calls `run` with the thread, the site and its operands. Native code makes a copy by itself if
+    # it is in range and free of garbage, unless it is `in_python`. A `rare` call is not expected to happen at all.
+    "python": Signature("*operands"),
+    "copy": Signature("source target", writes=("target",)),
+    "copy_rows": Signature("table target indices", writes=("target",)),
+    "multiply": Signature("target left right adds marks", writes=("target",)),  # `marks` are those of a `left` array
+    # The whole buffer becomes garbage. With `if_used`, the cause holds only once something has been in it.
+    "forget": Signature("ref", writes=("ref",)),
+    "as_buffer": Signature("ref", "view"),  # a part of a buffer that nothing writes, as a buffer of its own
+    "holders": Signature(),  # the table of the buffers that an allocation stands for, along cores, blocks or devices
+    "pick": Signature("table number", "view"),
+    # For a timeline: the start or the end of an event.
+    "note": Signature("*values", ignores_garbage=True),
+}

@@ -1,0 +1,133 @@
+"""Analyses the logs of one run: each distinct one once, and again for as long as more late signals turn up."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pallasim.findings import Finding, Location
+from pallasim.launch.executable import Compiled
+from pallasim.machine.log import Log
+from pallasim.machine.machine import Halted, Machine
+from pallasim.ordering.replay import Replay, StoredLog
+from pallasim.ordering.threads import Analysis
+from pallasim.targets.target import Job, Operands, Target
+
+_CLEAN_LOGS_KEPT = 4096
+LateSignals = dict[Any, list[Any]]
+
+
+@dataclass
+class Verdict:
+    """On the log of the first group that had it."""
+
+    group: int
+    findings: list[Finding]
+    needs_exact: set[Location]
+    raced: set[str]
+    halted: bool
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Reader:
+    target: Target
+    compiled: Compiled
+    job: Job
+    watch: Callable[[Analysis], None] | None = None
+
+    def replay(self, group: int, objects: list[Any], late_signals: LateSignals) -> Replay:
+        analysis, variant = Analysis(self.job.chip.name, late_signals), self.job.variant
+        analysis.isolate, analysis.exact = variant.isolate, variant.exact
+        if self.watch:
+            self.watch(analysis)
+        return Replay(analysis, self.target.checker(analysis, self.job, group), self.compiled.records, objects)
+
+    def findings_with(self, log: StoredLog, known: LateSignals, more: LateSignals) -> list[Finding]:
+        replay = self.replay(0, log.objects, _joined(known, more))
+        log.read_into(replay, bool)
+        replay.finish(True)
+        return list(replay.analysis.findings)
+
+
+class GroupLog:
+    """The log of one group, which is analysed as it grows once it is too long to be compared as a whole."""
+
+    def __init__(self, reader: Reader, machine: Machine, group: int) -> None:
+        self.group = group
+        self.log = Log(self._consume)
+        self._reader = reader
+        self._machine = machine
+        self._replay: Replay | None = None
+        self._stored = StoredLog(self.log.objects)
+
+    def _consume(self, log: Log) -> None:
+        self._replay = self._replay or self._reader.replay(self.group, log.objects, {})
+        chunk = log.take()
+        if not self._reader.job.variant.split and self._reader.job.layout.has_signals:
+            self._stored.add(chunk)
+        self._replay.read(chunk)
+        if self._replay.halted and log is self.log:
+            raise Halted
+
+    def digest(self) -> bytes | None:
+        """Equal for logs with the same findings, if that can be told."""
+        job = self._reader.job
+        if self._replay or self.log.objects or job.variant.observed or not job.layout.is_self_contained:
+            return None
+        return hashlib.sha256(self.log.words).digest()
+
+    def verdict(self, finished: bool) -> Verdict:
+        log, self.log = self.log, None  # type: ignore[assignment]
+        self._consume(log)
+        replay, reader, job = self._replay, self._reader, self._reader.job
+        assert replay
+        while replay.analysis.new_late_signals and not self._machine.stop:
+            late_signals = _joined(replay.analysis.late_signals, replay.analysis.new_late_signals)
+            replay.finish(False)
+            replay = reader.replay(self.group, log.objects, late_signals)
+            self._stored.read_into(replay, lambda: self._machine.stop)
+        analysis = replay.analysis
+        if not job.layout.is_self_contained:
+            # It may be kept for the next launch, so it holds none of XLA's buffers.
+            later = replace(job, devices=dict.fromkeys(job.devices, Operands((), ())), left={}, analyse_again=None)
+            later.inherited = {key: each for key, each in job.inherited.items() if not each.is_transient}
+            job.analyse_again = partial(
+                replace(reader, job=later, watch=None).findings_with, self._stored, analysis.late_signals
+            )
+        replay.finish(finished)
+        return Verdict(self.group, list(analysis.findings), analysis.needs_exact, analysis.raced, replay.halted)
+
+
+class Verdicts:
+    def __init__(self, compiled: Compiled) -> None:
+        self._clean = compiled.clean_logs
+        self._known: dict[object, Verdict] = {}
+
+    def judge(self, log: GroupLog, finished: bool) -> Verdict | None:
+        """None if an equal log has shown nothing."""
+        digest = log.digest() if finished else None
+        if digest in self._clean:
+            return None
+        known = self._known.get(digest)
+        if known and known.group < log.group:
+            known.times += 1
+            return known
+        # Findings name the first thread that met them, whichever group has happened to end first.
+        verdict = log.verdict(finished)
+        if digest and not (verdict.findings or verdict.needs_exact):
+            if len(self._clean) >= _CLEAN_LOGS_KEPT:
+                self._clean.clear()
+            self._clean.add(digest)
+            return None
+        verdict.times += known.times if known else 0
+        self._known[digest or log.group] = verdict
+        return verdict
+
+    def in_order(self) -> list[Verdict]:
+        return sorted(self._known.values(), key=lambda each: each.group)
+
+
+def _joined(first: LateSignals, second: LateSignals) -> LateSignals:
+    return first | {key: [*first.get(key, ()), *signals] for key, signals in second.items()}

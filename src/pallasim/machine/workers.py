@@ -1,0 +1,101 @@
+"""Runs independent groups of threads on several of the host's cores.
+
+Only native code runs in parallel. A worker holds `Machine.python_lock` whenever it is in Python, so the simulator's
+objects need no locks of their own. Native code gives that lock up and takes it again by spinning: a thread that has to
+wait for the interpreter's own lock goes to sleep, which costs ten times what it came to do.
+"""
+
+import ctypes
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+from pallasim.llvm import jit
+from pallasim.llvm.assembly import Assembly, address_of
+from pallasim.machine.machine import Machine, NotIndependent
+
+ABANDONED = "was abandoned"
+_SPINS = 100_000  # some tens of microseconds, after which the holder is busy for long or has lost its core
+_NAP = 50  # microseconds
+
+
+@cache
+def lock_function() -> Callable[[int], None]:
+    """Takes the lock at an address. Storing a zero there gives it up."""
+    assembly = Assembly()
+    word, pointer = assembly.frame, assembly.name(f"inttoptr {assembly.frame} to ptr")
+    taken = assembly.label()
+    with assembly.counting(0, 1 << 62) as spins:
+        with assembly.when(word.like(f"load atomic i64, ptr {pointer} monotonic, align 8") == 0):
+            assembly.require(word.like(f"atomicrmw xchg ptr {pointer}, i64 1 acquire") != 0, taken, likely=False)
+        with assembly.when(spins > _SPINS):
+            assembly.call(address_of(ctypes.pythonapi.usleep), _NAP)
+    assembly.jump(taken)
+    assembly.start(taken)
+    return jit.compile_for_good(assembly)
+
+
+class Workers:
+    """The calling thread and its helpers, which take the groups in order."""
+
+    def __init__(self, machine: Machine, run_group: Callable[[int], None]) -> None:
+        self._machine = machine
+        self._run_group = run_group
+        self._next = 0
+        self._running: dict[int, int] = {}  # the group of each thread of the host
+        self._error: BaseException | None = None
+
+    def run(self, pool: ThreadPoolExecutor | None, helpers: int, enter: Callable[[Callable[[], None]], None]) -> None:
+        """`enter` sets a helper's thread up like the calling one, and calls its argument."""
+        machine = self._machine
+        machine.is_parallel = bool(pool and helpers)
+        machine.conditions.trails.before_new = self._await_turn
+        self._lock()
+        started = [pool.submit(enter, self._help) for _ in range(helpers)] if pool else []
+        try:
+            self._work()
+        finally:
+            machine.python_lock.value = 0
+            for future in started:
+                if not future.cancel():
+                    future.result()
+            machine.is_parallel, machine.conditions.trails.before_new = False, None
+        if self._error:
+            raise self._error
+
+    def _lock(self) -> None:
+        if self._machine.is_parallel:
+            lock_function()(ctypes.addressof(self._machine.python_lock))
+
+    def _help(self) -> None:
+        self._lock()
+        try:
+            self._work()
+        finally:
+            self._machine.python_lock.value = 0
+
+    def _work(self) -> None:
+        machine = self._machine
+        try:
+            while self._next < machine.groups and not (machine.stop and self._next):
+                self._running[threading.get_ident()] = group = self._next
+                self._next += 1
+                self._run_group(group)
+        except BaseException as error:
+            if self._error is None or isinstance(self._error, NotIndependent):
+                self._error = error
+            machine.stop = machine.stop or ABANDONED
+        finally:
+            self._running.pop(threading.get_ident(), None)
+
+    def _await_turn(self, is_known: Callable[[], bool]) -> None:
+        """Garbage is described where it first turns up, so only the earliest group that runs may describe any."""
+        own = self._running[threading.get_ident()]
+        while min(self._running.values()) < own and not is_known():
+            self._machine.python_lock.value = 0
+            time.sleep(_NAP / 1e6)
+            self._lock()
+        if self._error:
+            raise NotIndependent

@@ -1,0 +1,91 @@
+"""A simple view that holds all the elements which an access can touch, in every iteration of a loop."""
+
+from collections.abc import Mapping
+
+from pallasim.dtypes import INT32
+from pallasim.ir import Block, Builder, Op, RefType, Value, constant
+from pallasim.ir.builder import Position, positions_of
+
+_Bounds = tuple[Value, Value]  # the least and the greatest
+
+
+def rough_view(builder: Builder, ref: Value, loop: Op | None, opaque: Mapping[Value, Op]) -> tuple[Value, bool] | None:
+    """The view is made before the loop, and comes with whether it is exact. None where the ref is as simple."""
+    footprint = _Footprint(builder, loop)
+    steps = []
+    while ref not in opaque and (step := ref.definition) and step.signature.effect == "view":
+        if step.name == "choose_ref":
+            return None
+        steps.append(step)
+        ref = step.operands[0]
+    for step in reversed(steps):
+        if step.name == "mask_ref":
+            return ref, False
+        if any(each in footprint.varying or each.type.shape for each in step.operands[1:]):
+            return builder.index(ref, footprint.positions(step)), False
+        ref = (
+            builder.value(step.name, [ref, *step.operands[1:]], step.result.type, **step.attributes)
+            if loop
+            else step.result
+        )
+    # A loop's access may be skipped.
+    return (ref, False) if loop else None
+
+
+class _Footprint:
+    def __init__(self, builder: Builder, loop: Op | None) -> None:
+        self._builder = builder
+        inside = [*Block(ops=[loop]).walk()] if loop else []
+        self.varying = {each for op in inside for each in op.results if each.constant is None}
+        self.varying.update(each for op in inside for region in op.regions for each in region.arguments)
+        self._counted = {op.regions[0].arguments[0]: op for op in inside if op.name == "for"}
+        self._known: dict[Value, _Bounds | None] = {}
+
+    def positions(self, step: Op) -> list[Position]:
+        b, ref, positions = self._builder, step.operands[0], list[Position]()
+        assert isinstance(ref.type, RefType)
+        for position, size in zip(positions_of(step), ref.type.shape, strict=False):
+            if size is None:
+                break
+            start, count, stride = (position, constant(1), 1) if isinstance(position, Value) else position
+            first, counts = self._bounds(start), self._bounds(count)
+            if first and counts:
+                reach = b.arithmetic("add", b.arithmetic("mul", b.arithmetic("sub", counts[1], 1), stride), 1)
+                low = b.arithmetic("max", first[0], 0)
+                high = b.arithmetic("min", b.arithmetic("add", first[1], reach), size)
+                positions.append((low, b.arithmetic("max", b.arithmetic("sub", high, low), 0), 1))
+            else:
+                positions.append((constant(0), constant(size), 1))
+        return positions
+
+    def _bounds(self, value: Value) -> _Bounds | None:
+        if value.type.shape or value.type.dtype != INT32:
+            return None
+        if value not in self.varying:
+            return value, value
+        if value not in self._known:
+            self._known[value] = self._derive(value)
+        return self._known[value]
+
+    def _derive(self, value: Value) -> _Bounds | None:
+        """Arithmetic that wraps around would take an index out of range, which is a fault of its own."""
+        b, op = self._builder, self._counted.get(value) or value.definition
+        if value in self._counted:
+            lower, upper = map(self._bounds, self._counted[value].operands[:2])
+            return lower and upper and (lower[0], b.arithmetic("sub", upper[1], 1))
+        if not op or op.name not in ("add", "sub", "mul", "min", "max", "multiple_of"):
+            return None
+        operands = [bounds for bounds in map(self._bounds, op.operands) if bounds]
+        if len(operands) < len(op.operands):
+            return None
+        if op.name == "multiple_of":
+            return operands[0]
+        left, right = operands
+        if op.name == "mul":
+            corners = [b.arithmetic("mul", x, y) for x in dict.fromkeys(left) for y in dict.fromkeys(right)]
+            low = high = corners[0]
+            for corner in corners[1:]:
+                low, high = b.arithmetic("min", low, corner), b.arithmetic("max", high, corner)
+            return low, high
+        right = right[::-1] if op.name == "sub" else right
+        return b.arithmetic(op.name, left[0], right[0]), b.arithmetic(op.name, left[1], right[1])

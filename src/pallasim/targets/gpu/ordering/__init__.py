@@ -1,0 +1,1 @@
+"""What the records of a GPU mean for the order of its accesses."""

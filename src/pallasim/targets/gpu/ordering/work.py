@@ -1,0 +1,65 @@
+"""The queues of work that a GPU's engines do for its threads."""
+
+from typing import Any
+
+from pallasim.findings import Location
+from pallasim.machine.views import View
+from pallasim.ordering.barriers import Barrier
+from pallasim.ordering.clocks import Clock
+from pallasim.ordering.shadow import Access, Kind
+from pallasim.ordering.threads import ClockedThread
+
+
+class Work(Access):
+    """An engine's access. Its epoch, a place in a queue or a barrier's phase, is known when it starts."""
+
+    __slots__ = ("queue",)
+    implied_by = None
+    other_use = ""
+
+    def __init__(self, thread: ClockedThread, site: Location, view: View, kind: Kind, queue: Any) -> None:
+        # Every copy and multiplication makes these, and the base's constructor would double their cost.
+        self.thread = thread
+        self.site = site
+        self.view = view
+        self.kind = kind
+        self.queue = queue
+        self.event = thread.event
+        self.slot = queue.slot
+        self.time = queue.completed + 1
+
+    @property
+    def engine(self) -> str:  # type: ignore[override]
+        return self.queue.engine
+
+    @property
+    def awaited_by(self) -> str:  # type: ignore[override]
+        return self.queue.awaited_by
+
+    @property
+    def signals(self) -> Barrier | None:  # type: ignore[override]
+        return self.queue if isinstance(self.queue, Barrier) else None
+
+    @property
+    def step(self) -> tuple[int, ...] | None:  # type: ignore[override]
+        return self.thread.step
+
+    def precedes(self, clock: Clock) -> bool:
+        return clock.get(self.slot, 0) >= self.time
+
+
+class Queue:
+    """Work that is over in the order it was issued. Its slot's epoch counts the groups that are over."""
+
+    __slots__ = ("awaited_by", "completed", "engine", "latest", "slot")
+
+    def __init__(self, slot: int, engine: str, awaited_by: str) -> None:
+        self.slot = slot
+        self.engine = engine
+        self.awaited_by = awaited_by
+        self.completed = 0  # the groups that are closed, so that a wait can cover them
+        self.latest: Work | None = None
+
+    def wait(self, thread: ClockedThread, pending: int) -> None:
+        if self.completed - pending > thread.clock.get(self.slot, 0):
+            thread.clock[self.slot] = self.completed - pending
