@@ -12,7 +12,6 @@ from ir_programs import Sketch, run, tier, typed
 
 from pallasim.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, bit_width, differences, is_float
 from pallasim.ir import INDEX, constant
-from pallasim.machine.buffers import Buffer
 from pallasim.products import Product
 
 SHAPE = (4, 4)
@@ -139,21 +138,23 @@ def compare(seed, name, tries):
     types = [dtype for _, dtype in kernel.shapes()]
     start = [numbers.integers(-2, 4, SHAPE).astype(dtype) for dtype in types]
     unwritten = [np.broadcast_to(numbers.random(SHAPE if seed % 2 else (4, 1)) < 0.35, SHAPE) for _ in types]
-    buffers = [Buffer("x", each.copy(), initialized=True) for each in start]
-    for buffer, missing in zip(buffers, unwritten, strict=True):
-        buffer.mark_unwritten(buffer.view().checked((*missing.nonzero(), ...)))
+
+    def unwrite(machine, buffers):
+        for buffer, missing in zip(buffers, unwritten, strict=True):
+            buffer.mark_unwritten(buffer.view().checked((*missing.nonzero(), ...)))
+
     with tier(name):
-        tracked = run(kernel.compile(), buffers)
+        tracked = run(kernel.compile(), start, unwrite)
     assert not list(tracked.machine.findings)
-    marked = [~buffer.written_mask() for buffer in buffers]
+    marked = [~buffer.written_mask() for buffer in tracked.buffers]
     changed, first = np.zeros_like(marked), None
     with tier("python"):
-        function = kernel.compile()
+        executable = kernel.compile()
         for _ in range(tries):
             arrays = [
                 np.where(missing, garbage(numbers, x.dtype), x) for x, missing in zip(start, unwritten, strict=True)
             ]
-            run(function, [Buffer("x", each, initialized=True) for each in arrays])
+            arrays = [buffer.array for buffer in run(executable, arrays).buffers]
             first = first or arrays
             changed |= np.array([*map(differences, first, arrays)])
     return np.array(marked)[len(kernel.refs) :], changed[len(kernel.refs) :]

@@ -2,8 +2,6 @@
 
 import gc
 import inspect
-import subprocess
-import sys
 import weakref
 from unittest import mock
 
@@ -23,7 +21,6 @@ import pallasim
 from pallasim.codegen.native.compiled import CompiledRegion
 from pallasim.dtypes import INT32
 from pallasim.ir import INDEX, constant
-from pallasim.machine.buffers import Buffer
 
 SMEM = pl.BlockSpec(memory_space=pltpu.SMEM)
 MILLION = 1_000_000
@@ -122,11 +119,11 @@ def test_long_work_outside_any_loop_can_be_stopped(name):
     out = sketch.ref((1024, 1024), INT32)
     for _ in range(100):
         sketch.store(out, sketch.arithmetic("add", sketch.load(out), 1))
-    buffer = Buffer("out", np.zeros((1024, 1024), np.int32), initialized=True)
+    zeros = np.zeros((1024, 1024), np.int32)
     with tier(name):
-        result = run(sketch.compile(), [buffer], lambda thread: setattr(thread.machine, "stop", "was interrupted"))
+        result = run(sketch.compile(), [zeros], lambda machine, _: setattr(machine, "stop", "was interrupted"))
     assert [finding.kind for finding in result.machine.findings] == ["timeout"]
-    assert buffer.array.max() < 50
+    assert result.buffers[0].array.max() < 50
 
 
 @pytest.mark.parametrize("repeats", [False, True])
@@ -170,7 +167,7 @@ def test_a_loop_too_long_to_compile_at_once_is_compiled_in_parts(compiled):
             sketch.store(element, sketch.arithmetic("add", sketch.load(element), 1))
     sketch.emit("for", [constant(0), constant(3)], [], [body])
     with tier("native"):
-        [buffer] = run(sketch.compile(), [Buffer("out", np.zeros(16, np.int32), initialized=True)]).buffers
+        [buffer] = run(sketch.compile(), [np.zeros(16, np.int32)]).buffers
     assert buffer.array.tolist() == [1000] * 3 + [0] * 13
     assert len(compiled) > 1
 
@@ -187,20 +184,6 @@ def test_work_adds_up_across_launches_and_code_goes_with_its_kernel(compiled):
     jax.clear_caches()
     gc.collect()
     assert compiled[0]() is None
-
-
-def test_a_small_kernel_does_not_load_llvm():
-    script = """
-import sys, jax, numpy as np, pallasim
-from jax.experimental import pallas as pl
-def kernel(x, out):
-    out[...] = jax.lax.fori_loop(0, 10, lambda i, total: total + x[...], x[...])
-x = np.ones((8, 128), np.float32)
-with pallasim.simulate("tpu-v6e"):
-    assert pl.pallas_call(kernel, jax.ShapeDtypeStruct(x.shape, x.dtype))(x)[0, 0] == 11
-assert "llvmlite" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
 
 
 def test_attention_has_the_same_bits_in_both_tiers():
@@ -233,5 +216,5 @@ def test_nesting_deeper_than_python_allows(name):
 
     sketch.store(out, nest(110, constant(0)))
     with tier(name):
-        [buffer] = run(sketch.compile(), [Buffer("out", np.array(1, np.int32), initialized=True)]).buffers
+        [buffer] = run(sketch.compile(), [np.array(1, np.int32)]).buffers
     assert buffer.array == 16

@@ -8,7 +8,6 @@ from ir_programs import TIERS, Sketch, run, tier
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32
 from pallasim.ir import INDEX, PREDICATE, ArrayType, constant
-from pallasim.machine.buffers import Buffer
 
 SHAPE = (4, 128)
 X = np.arange(1, 513, dtype=np.int32).reshape(SHAPE)
@@ -84,12 +83,10 @@ CHANGES = {
 def outcome(name, build, aliased=False):
     """What `build` gives, from a ref to `X` and a ref through which to change it."""
     sketch = Sketch()
-    source, alias, out, sketch.one = *(sketch.ref(SHAPE, INT32) for _ in range(3)), sketch.ref((), INT32)
-    sketch.store(out, build(sketch, source, alias if aliased else source))
-    buffers = [Buffer("x", array, initialized=True) for array in (X.copy(), X * 0, np.array(1, np.int32))]
+    source, out, sketch.one = sketch.ref(SHAPE, INT32), sketch.ref(SHAPE, INT32), sketch.ref((), INT32)
+    sketch.store(out, build(sketch, source, sketch.outputs[source] if aliased else source))
     with tier(name):
-        run(sketch.compile({0: 1} if aliased else {}), [buffers[0], *buffers])
-    return buffers[1].array
+        return run(sketch.compile(), [X, X * 0, np.array(1, np.int32)]).buffers[1].array
 
 
 @pytest.mark.parametrize("name", TIERS)

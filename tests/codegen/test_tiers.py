@@ -1,5 +1,6 @@
 """Random programs give the same values, findings and garbage in both tiers, whatever their faults."""
 
+import itertools
 import random
 from dataclasses import replace
 
@@ -7,30 +8,59 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from ir_programs import Sketch, bits, run, tier, typed
-from pallasim.machine.shadow import READ, WRITE
 
 from pallasim.dtypes import BOOL, FLOAT32, INT32, is_float, unsigned
 from pallasim.garbage.marks import CLEAN
 from pallasim.ir import INDEX, PREDICATE, constant
 from pallasim.ir.independence import guard_iterations
-from pallasim.machine import access, stored_marks
-from pallasim.machine.buffers import Buffer
+from pallasim.machine import stored_marks
 
 ROWS, COLUMNS = 4, 160
 DTYPES = [INT32, FLOAT32, jnp.dtype("bfloat16")]
 SHAPES = [(), (), (16,), (16,), (3, 72)]
+STATES = ["idle", "idle", "unwritten", "half written", "source", "target"]
 
 
 class RandomProgram(Sketch):
-    """Loops and branches over six buffers. With `faulty`, indices may leave them and promises may be false."""
+    """Loops, branches and copies over six buffers.
+
+    With `faulty`, indices may leave them, promises may be false, and buffers may be unwritten or have a copy in flight.
+    """
 
     def __init__(self, seed, faulty):
         super().__init__()
         self.random, self.faulty = random.Random(seed), faulty
         self.refs = [self.ref((ROWS, COLUMNS), dtype) for dtype in DTYPES * 2]
+        self.semaphore, background = self.semaphores(2, "dma")
+        self.states = self.random.choices(STATES if faulty else ["idle"], k=6)
+        in_flight = [
+            self.start_copy(ref, state, background)
+            for ref, state in zip(self.refs, self.states, strict=True)
+            if state in ("source", "target")
+        ]
         self.visible = []
         self.counted_loop(0)
         self.statements(0)
+        for part in in_flight:
+            self.emit("dma_wait", [part, background])
+
+    def start_copy(self, ref, role, semaphore):
+        part = self.index(ref, [constant(1), (constant(30), constant(30), 1)])
+        self.store(other := self.scratch((30,), ref.type.dtype), constant(np.arange(30), ref.type.dtype))
+        self.emit("dma_start", [*((part, other) if role == "source" else (other, part)), semaphore, None, None])
+        return part
+
+    def copy(self):
+        """It goes by way of scratch, since its two ends may overlap."""
+        type = typed(self.random.choice(SHAPES[2:]), self.random.choice(DTYPES))
+        source, target = (self.view(type, 2, may_mask=False) for _ in range(2))
+        stops = [source, scratch := self.scratch(type.shape, type.dtype), target]
+        for ends in [*itertools.pairwise(stops)][self.faulty and self.random.random() < 0.2 :]:
+            self.emit("dma_start", [*ends, self.semaphore, None, None])
+            self.emit("dma_wait", [scratch, self.semaphore])
+        if self.faulty and self.random.random() < 0.3:
+            self.emit("discard", [source])
+        self.emit("free", [scratch])
 
     def any_type(self):
         return typed(self.random.choice(SHAPES), self.random.choice(DTYPES))
@@ -106,7 +136,7 @@ class RandomProgram(Sketch):
             return self.value("multiple_of", [value], INDEX, divisors=(2 if self.faulty else 1,))
         return value
 
-    def view(self, type, depth):
+    def view(self, type, depth, may_mask=True):
         ref, shape = self.random.choice([each for each in self.refs if each.type.dtype == type.dtype]), type.shape
         form = self.random.choice(["plain", "plain", "plain", "nested", "strided", "gather", "reshaped"])
         if len(shape) == 2:
@@ -124,7 +154,7 @@ class RandomProgram(Sketch):
             view = self.index(self.index(ref, [row]), [column])
         else:
             view = self.index(ref, [row, column])
-        if shape and self.random.random() < 0.2:
+        if shape and may_mask and self.random.random() < 0.2:
             return self.value("mask_ref", [view, self.pick(typed(shape, BOOL), depth)], view.type)
         return view
 
@@ -148,6 +178,8 @@ class RandomProgram(Sketch):
         for _ in range(self.random.randint(1, 2)):
             if nesting < 2 and self.random.random() < 0.5:
                 self.random.choice([self.counted_loop, self.while_loop, self.branch])(nesting)
+            if self.random.random() < 0.3:
+                self.copy()
             type = self.visible[-1].type if self.visible and self.visible[-1].type.dtype != BOOL else self.any_type()
             value = self.pick(type)
             self.emit(self.random.choice(["store", "store", "store_add"]), [self.view(type, 2), value])
@@ -191,38 +223,27 @@ def stored_codes(buffer):
 
 
 def observe(name, seed, faulty):
-    """All that a run leaves behind. With `faulty`, buffers may be unwritten, shared, or have a copy in flight."""
-    program, choices = RandomProgram(seed, faulty), np.random.default_rng(seed)
-    states = choices.choice(["idle", "unwritten", "half written", "shared", READ, WRITE] if faulty else ["idle"], 6)
-    buffers = [
-        Buffer(
-            f"ref{n}",
-            (choices.normal(size=shape) * 50).astype(dtype),
-            initialized="written" not in state,
-            shared=state == "shared",
-        )
-        for n, ((shape, dtype), state) in enumerate(zip(program.shapes(), states, strict=True))
-    ]
+    """All that a run leaves behind."""
+    program, numbers = RandomProgram(seed, faulty), np.random.default_rng(seed)
+    arrays = [(numbers.normal(size=shape) * 50).astype(dtype) for shape, dtype in program.shapes()]
 
-    def prepare(thread):
-        for buffer, state in zip(buffers, states, strict=True):
-            if state == "half written":
-                access.store(thread, program.site, buffer.view().index((slice(0, 3), ...)), 7)
-            elif state in (READ, WRITE):
-                part = buffer.view().index((1, slice(30, 60), ...))
-                access.begin(thread, program.site, part, READ if state == READ else WRITE, "copy", "signals nothing")
+    def prepare(machine, buffers):
+        for buffer, state in zip(buffers, program.states, strict=True):
+            if state == "unwritten":
+                buffer.forget()
+            elif state == "half written":
+                buffer.mark_unwritten(buffer.view().index((3, ...)))
 
     with tier(name):
-        machine = run(program.compile(), buffers, prepare).machine
+        result = run(program.compile(), arrays, prepare)
+    machine, buffers = result.machine, result.buffers
     return {
         "findings": list(machine.findings),
         "out of range": machine.garbage.out_of_range,
         "deciding": machine.garbage.deciding,
         "marks": [buffer.missing and stored_codes(buffer) for buffer in buffers],
         "values": [bits(buffer.array).tolist() for buffer in buffers],
-        "written": [
-            (buffer.missing, buffer.idle, buffer.missing and buffer.written_mask().tolist()) for buffer in buffers
-        ],
+        "written": [(buffer.missing, buffer.missing and buffer.written_mask().tolist()) for buffer in buffers],
     }
 
 

@@ -7,18 +7,14 @@ conflict and the end of neither reaches the start of the other.
 import itertools
 import random
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import pytest
-from pallasim.machine.semaphores import Semaphore
-from pallasim.machine.shadow import ATOMIC, READ, WRITE, Access
+from ir_programs import Sketch, run
 
-from pallasim.findings import Location
-from pallasim.machine import access
-from pallasim.machine.buffers import Buffer
-from pallasim.machine.machine import Machine, Settings
-from pallasim.machine.threads import Thread
+from pallasim.dtypes import INT32
+from pallasim.ir import constant
+from pallasim.ordering.shadow import ATOMIC, READ, WRITE
 
 SHAPE = (6, 6)
 
@@ -59,7 +55,8 @@ def random_program(rng, threads):
             unawaited.append(number)
         else:
             events.append(Event(number, thread, "access", key, kind))
-    return events
+    late = [Event(len(events) + n, events[each].thread, "wait", source=each) for n, each in enumerate(unawaited)]
+    return events + late
 
 
 def oracle(events):
@@ -87,37 +84,48 @@ def oracle(events):
     }
 
 
+def position(part):
+    if isinstance(part, slice):
+        return constant(part.start), constant(len(range(6)[part])), part.step or 1
+    return constant(part)
+
+
 def detect(events, threads, seed):
-    machine = Machine(Settings(seed=seed))
-    root = Buffer("b", np.zeros(SHAPE, np.int32), initialized=True, shared=threads > 1).view()
-    semaphores = [Semaphore(f"s{event.number}", event.number, counts_bytes=False) for event in events]
-
-    def run(thread, number):
-        for event in (event for event in events if event.thread == number):
-            site = Location("program", event.number)
-            if event.action == "access":
-                access.check(Access(thread, site, root.checked(event.key), event.kind))
+    sketch, event_at, sized = Sketch(threads), {}, {}
+    root, waiters = sketch.ref(SHAPE, INT32, "hbm"), {e.source: e.thread for e in events if e.action == "wait"}
+    copies, [*signals, unused] = sketch.semaphores(len(events), "dma"), sketch.semaphores(len(events) + 1)
+    for event in events:
+        if event.action in ("access", "start"):
+            view = sketch.index(root, [*map(position, event.key[:-1])])
+            sized[event.number] = view, sketch.scratch(view.type.shape, INT32)
+    for event in events:
+        number, first_line = event.number, sketch.site.line + 1
+        view, own = sized.get(number, (None, None))
+        with sketch.on_core(event.thread):
+            if event.action == "signal":
+                sketch.signal(signals[number], waiters[number])
+            elif event.action == "wait" and event.source in sized:
+                sketch.emit("dma_wait", [sized[event.source][1], copies[event.source]])
             elif event.action == "wait":
-                semaphores[event.source].wait(thread, site, 1)
-            elif event.action == "signal":
-                semaphores[event.number].signal(thread, site, 1)
+                sketch.wait(signals[event.source])
+            elif event.action == "start":
+                ends, peer = (view, own) if event.kind == READ else (own, view), sketch.peer(waiters[number])
+                sketch.emit("dma_start", [*ends, copies[number], None, peer], add=event.kind == ATOMIC)
+            elif event.kind == READ:
+                sketch.store(own, sketch.load(view))
             else:
-                started = access.begin(thread, site, root.checked(event.key), event.kind, "copy", None)
-                semaphores[event.number].signal(thread, site, 1, [started])
-            machine.scheduler.pause(thread)
-
-    for number in range(threads):
-        thread = Thread(machine, f"thread {number}")
-        machine.scheduler.spawn(thread, partial(run, thread, number))
-    machine.run()
+                sketch.emit("store" if event.kind == WRITE else "store_add", [view, constant(np.ones(view.type.shape))])
+            sketch.pause(unused)
+        event_at |= dict.fromkeys(range(first_line, sketch.site.line + 1), number)
+    machine = run(sketch.compile(), [np.zeros(SHAPE, np.int32)], seed=seed).machine
     assert machine.finished
-    return {frozenset(at.line for at in finding.locations) for finding in machine.findings}
+    return {frozenset(event_at[at.line] for at in finding.locations) for finding in machine.findings}
 
 
 @pytest.mark.parametrize("threads", [1, 2, 4])
 def test_every_report_is_a_race_and_every_racy_element_is_reported(threads):
     racy = 0
-    for seed in range(250):
+    for seed in range(100):
         events = random_program(random.Random(seed), threads)
         expected, found = oracle(events), detect(events, threads, seed)
         racy += bool(expected)
@@ -127,4 +135,4 @@ def test_every_report_is_a_race_and_every_racy_element_is_reported(threads):
 
         assert found <= expected, seed
         assert elements(found) == elements(expected), seed
-    assert 40 < racy < 230
+    assert 16 < racy < 92

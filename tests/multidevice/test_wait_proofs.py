@@ -2,17 +2,16 @@
 
 import random
 from dataclasses import replace
-from functools import partial
 
+import numpy as np
 import pytest
-from pallasim.machine.clocks import widen
-from pallasim.machine.semaphores import Semaphore
+from ir_programs import Sketch, run
+from outcomes import both
 
-from pallasim.findings import Location
-from pallasim.machine.machine import Machine, Settings
-from pallasim.machine.threads import Thread
-
-SITE = Location("program", 1)
+from pallasim.dtypes import INT32
+from pallasim.ir import constant
+from pallasim.launch.watchdog import Watchdog
+from pallasim.targets.tpu.ordering import launch
 
 
 def random_program(rng):
@@ -61,42 +60,39 @@ def guaranteed(program):
     return least
 
 
-def proved(program, seed, wide):
-    """For each wait, how many signals of each thread the machine takes to have been sent."""
-    settings = Settings(seed=seed)
-    while True:
-        machine, known = Machine(settings), {}
-        threads = [Thread(machine, str(number)) for number in range(len(program))]
-        if wide:
-            for thread, clock in zip(threads, widen([thread.clock for thread in threads]), strict=True):
-                thread.clock = clock
-        semaphores = {(n, k): Semaphore("", (n, k), False, thread) for n, thread in enumerate(threads) for k in (0, 1)}
-
-        def run(number, thread, semaphores=semaphores, known=known):
-            for position, (owner, semaphore, amount) in enumerate(program[number]):
-                thread.machine.scheduler.pause(thread)
+def proved(program, seeds):
+    """For each seed and each wait, how many signals of each thread the analysis takes to have been sent."""
+    sketch, known, wait_before = Sketch(len(program)), {}, {}
+    *semaphores, unused = sketch.semaphores(3)
+    for number, steps in enumerate(program):
+        with sketch.on_core(number):
+            for position, (owner, semaphore, amount) in enumerate(steps):
+                sketch.pause(unused)
                 if owner == number:
-                    semaphores[owner, semaphore].wait(thread, SITE, amount)
-                    known[number, position] = [thread.clock.get(slot, 0) for slot in range(len(program))]
+                    sketch.wait(semaphores[semaphore], amount)
+                    sketch.emit("probe", run=lambda thread, site: None)
+                    wait_before[sketch.site] = number, position
                 else:
-                    semaphores[owner, semaphore].signal(thread, SITE, amount)
+                    sketch.signal(semaphores[semaphore], owner, amount)
 
-        for number, thread in enumerate(threads):
-            machine.scheduler.spawn(thread, partial(run, number, thread))
-        machine.run()
-        assert machine.finished
-        if not machine.new_rivals:
-            return known
-        added = {key: [*settings.rivals.get(key, ()), *signals] for key, signals in machine.new_rivals.items()}
-        settings = replace(settings, rivals=settings.rivals | added)
+    def note_clock(thread, site, run):
+        known[wait_before[site]] = [thread.clock.get(slot, 0) for slot in range(len(program))]
+
+    executable = sketch.compile()
+    executable.target = replace(executable.target, checks={**executable.target.checks, "probe": note_clock})
+    for seed in seeds:
+        assert run(executable, [], seed=seed).machine.finished
+        yield dict(known)
 
 
 @pytest.mark.parametrize("wide", [False, True], ids=["dictionaries", "arrays"])
-def test_waits_prove_what_every_arrival_order_shows(wide):
+def test_waits_prove_what_every_arrival_order_shows(wide, monkeypatch):
+    if wide:
+        monkeypatch.setattr(launch, "_MANY_DEVICES", 0)
     rng, waits = random.Random(4), 0
     for _ in range(400):
         program = random_program(rng)
-        first, *others = (proved(program, seed, wide) for seed in range(3))
+        first, *others = proved(program, range(3))
         assert all(other == first for other in others), program
         for (waiter, position), state in guaranteed(program).items():
             senders = [number for number in range(len(program)) if number != waiter]
@@ -105,3 +101,35 @@ def test_waits_prove_what_every_arrival_order_shows(wide):
             assert claim == truth, program
             waits += 1
     assert waits > 500
+
+
+@both
+def test_each_late_signal_of_a_long_chain_uncovers_the_next(bug, monkeypatch):
+    """A token goes down a line of cores, each of which also answers the one above. One stray signal at the bottom could
+    start the answers without the token, and so let the top core read before the write that the token stands for.
+    """
+    top, writer, stray, passes = 9, 10, 11, []
+    monkeypatch.setattr(Watchdog, "watch_analysis", lambda _, analysis: passes.append(analysis))
+    sketch = Sketch(12)
+    data, [semaphore, unused] = sketch.ref((), INT32, "hbm"), sketch.semaphores(2)
+    with sketch.on_core(writer):
+        sketch.store(data, constant(1))
+        lines = {sketch.site.line}
+        sketch.signal(semaphore, top)
+    for core in range(top + 1):
+        with sketch.on_core(core):
+            sketch.wait(semaphore)
+            if core == top:
+                value = sketch.load(data)
+                lines.add(sketch.site.line)
+                sketch.store(sketch.ref((), INT32), value)
+            for neighbour in sorted({core - 1, core + 1} & {*range(top + 1)}):
+                sketch.signal(semaphore, neighbour)
+            sketch.wait(semaphore, int(core > 0 or bug))
+    with sketch.on_core(stray):
+        for _ in range(100):  # so that its signal comes last
+            sketch.pause(unused)
+        sketch.signal(semaphore, 0, int(bug))
+    findings = run(sketch.compile(), [np.array(0, np.int32)] * 2).machine.findings
+    assert [(each.kind, {at.line for at in each.locations}) for each in findings] == [("data-race", lines)] * bug
+    assert len(passes) > top if bug else len(passes) == 1
