@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from pallasim.codegen import dataflow, numerics
 from pallasim.codegen.native import forms
 from pallasim.codegen.source import is_python_scalar
-from pallasim.ir import Block, Op, RefType, Value
+from pallasim.ir import MARKS, ArrayType, Block, Op, RefType, Value
 
 ACCESSES = ("load", "store", "store_add")
 STARTING_LLVM = 4e6  # for each function
+UNKNOWN_TRIPS = 6  # what a loop counts as, until it starts
 ESCAPE = 4000.0  # from native code to Python and back
 # What Python takes for each, apart from its elements.
 _SAVINGS = {
@@ -20,7 +22,8 @@ _MOVE_DATA = (*ACCESSES, "copy", "copy_rows", "multiply", "discard")
 
 
 def size(value: Value) -> int:
-    return math.prod(each or 1 for each in value.type.shape)
+    shape = value.type.shape
+    return math.prod(filter(None, shape)) if shape else 1
 
 
 def trips(op: Op) -> int | None:
@@ -30,16 +33,63 @@ def trips(op: Op) -> int | None:
     return max(0, op.operands[1].constant - op.operands[0].constant)
 
 
-def saving(ops: Iterable[Op]) -> float:
-    """How much less these take in native code. A loop of unknown length counts as one iteration."""
-    return sum(_saving(op) for op in ops if not dataflow.is_folded(op))
+@dataclass(slots=True)
+class Cost:
+    """Of an operation with all that is inside it."""
+
+    is_native: bool  # whether native code can run it, if only by leaving it to Python
+    saving: float  # how much less it takes in native code
+    compiling: float
+
+
+class Costs:
+    def __init__(self) -> None:
+        self._known: dict[Op, Cost] = {}
+
+    def of(self, op: Op) -> Cost:
+        if op not in self._known:
+            self._known[op] = self._of_control(op) if op.regions else _of_plain(op)
+        return self._known[op]
+
+    def _of_control(self, op: Op) -> Cost:
+        parts = [self.of(inner) for region in op.regions for inner in region.ops]
+        inside, count = 50 + sum(part.saving for part in parts), trips(op)
+        # Most branches guard an edge or a fault, or else the whole body.
+        branches = sum(any(self.of(inner).saving for inner in region.ops) for region in op.regions)
+        times = 1 / max(branches, 1.5) if op.name == "switch" else UNKNOWN_TRIPS if count is None else count
+        is_native = not op.signature.region and _moves_only_data(op) and all(part.is_native for part in parts)
+        return Cost(is_native, inside * times, 100e3 + sum(part.compiling for part in parts))
+
+    def compiling(self, ops: Iterable[Op]) -> float:
+        return sum(self.of(op).compiling for op in ops)
+
+
+def saving(costs: Costs, ops: Iterable[Op]) -> float:
+    return sum(costs.of(op).saving for op in ops)
+
+
+def _of_plain(op: Op) -> Cost:
+    if dataflow.is_folded(op):
+        return Cost(True, 0, 0)
+    scale = 3 if any(each and each.type.shape and size(each) > 16 for each in (*op.operands, *op.results)) else 1
+    compiling = 30e3 if op.signature.effect == "view" else scale * (250e3 if op.name in _MOVE_DATA else 70e3)
+    return Cost(_moves_only_data(op), _saving(op), compiling)
+
+
+def _moves_only_data(op: Op) -> bool:
+    """Python can take any value from native code, but give back only data."""
+    if op.name in ACCESSES and len({each.type.dtype for each in (*op.operands, *op.results[:1])}) > 1:
+        return False
+    arrays = [each for each in op.operands if each and isinstance(each.type, ArrayType)]
+    return all(map(_is_data, arrays if op.signature.effect == "view" else (*arrays, *op.results)))
+
+
+def _is_data(value: Value) -> bool:
+    type = value.type
+    return (type.dtype.kind not in "Oc" and all(type.shape)) if isinstance(type, ArrayType) else type == MARKS
 
 
 def _saving(op: Op) -> float:
-    if op.regions:
-        inside = 50 + sum(saving(region.ops) for region in op.regions)
-        count = trips(op)
-        return inside / len(op.regions) if op.name == "switch" else inside if count is None else inside * count
     if op.signature.effect == "view":
         return 400
     if "guards" in op.attributes:
@@ -66,24 +116,18 @@ def _saving(op: Op) -> float:
     if op.name in ("reshape", "slice"):
         return 200
     narrow = [value for value in values if numerics.working_type(value.type.dtype) != value.type.dtype]
+    if op.name in ("exp", "exp2"):
+        return 20_000 + 0.2 * elements
     if op.name == "dot":
-        return 3000 + 0.3 * sum(map(size, values))
+        return 10_000 + 0.3 * sum(map(size, values))
     per_element = 0.5 if op.name == "select" else 0.1 if op.signature.effect == "elementwise" else 0
-    fixed = 500 if op.signature.effect == "elementwise" else 2000
+    fixed = 500 if op.signature.effect == "elementwise" else 7000 if op.name == "reduce" else 2000
     return fixed + per_element * elements + sum(1000 + 0.3 * size(value) for value in narrow)
 
 
 def entering(values: Iterable[Value]) -> float:
     """Handing these to native code, or taking them back."""
     return 1000 + sum(700 if isinstance(value.type, RefType) else 150 + 0.15 * size(value) for value in values)
-
-
-def compiling(ops: list[Op]) -> float:
-    def of(op: Op) -> float:
-        scale = 1 if all(size(value) <= 16 for value in (*op.operands, *op.results) if value) else 3
-        return scale * (250e3 if op.name in _MOVE_DATA else 50e3)
-
-    return sum(of(op) for op in Block(ops=ops).walk() if not dataflow.is_folded(op))
 
 
 def work(block: Block) -> int:

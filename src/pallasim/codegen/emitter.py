@@ -20,8 +20,14 @@ class Emitter:
     def __init__(self, source: Source, operations: Operations) -> None:
         self.source = source
         self.operations = operations
-        self.fused: set[Op] = set()
-        self.uncopied: set[Value] = set()
+
+    @property
+    def fused(self) -> set[Op]:
+        return set()
+
+    @property
+    def uncopied(self) -> set[Value]:
+        return set()
 
     def op(self, op: Op) -> None:
         source = self.source
@@ -94,16 +100,23 @@ def fragment(
 class TieredEmitter(Emitter):
     """Whole programs: control flow, and the ways into native code."""
 
-    def __init__(self, source: Source, program: ProgramFacts) -> None:
+    def __init__(self, source: Source, program: ProgramFacts, within: Region | None = None) -> None:
         super().__init__(source, program.operations)
         self.program = program
-        self.fused = dataflow.indexing_without_view(program.body)
-        self.uncopied = dataflow.loads_without_copy(program.body, program.writable)
-        self._enclosing: list[Region] = []
+        self._within = within
+
+    @property
+    def fused(self) -> set[Op]:
+        return self.program.fused
+
+    @property
+    def uncopied(self) -> set[Value]:
+        return self.program.uncopied
 
     def function(self, name: str, body: Block) -> None:
         with self._defining(name, body.arguments):
             self.block(body)
+            self.source.line(f"return ({self.source.names(body.results)})")
 
     @contextmanager
     def _defining(self, name: str, arguments: list[Value]) -> Iterator[None]:
@@ -112,11 +125,9 @@ class TieredEmitter(Emitter):
             yield
 
     def block(self, block: Block, results: list[Value] | None = None) -> None:
-        parts = [*block.ops] if self._enclosing else [*regions.split(self.program, block)]
-        for part in parts:
+        for part in block.ops if self._within else regions.split(self.program, block):
             if isinstance(part, Region):
-                with self._unless_native(part, str(costs.saving(part.ops) - part.entry_cost)):
-                    self._ops(part.ops)
+                self._run(part, str(costs.saving(self.program.costs, part.ops) - part.entry_cost))
             else:
                 self._ops([part])
         if results:
@@ -140,22 +151,10 @@ class TieredEmitter(Emitter):
             source.line(f"return ({source.names(op.results)})")
         source.line(f"({source.names(op.results)}) = {name}(thread, {source.names(inputs)})")
 
-    def _entry(self, region: Region, saving: str) -> str:
-        return f"{self.source.object(region.enter)}(thread, {saving}, {self.source.names(region.inputs)})"
-
-    @contextmanager
-    def _unless_native(self, region: Region | None, saving: str) -> Iterator[None]:
-        if region is None:
-            yield
-            return
-        source = self.source
-        source.line(f"saving = {saving}")
-        source.line(f"native = {self._entry(region, 'saving')} if saving > {region.entry_cost} else None")
-        source.line(f"if native is not None: ({source.names(region.outputs)}) = native")
-        self._enclosing.append(region)
-        with source.indented("else:"):
-            yield
-        self._enclosing.pop()
+    def _run(self, region: Region, saving: str) -> None:
+        source, region.in_python = self.source, _in_python
+        call = f"{source.object(region.run)}(thread, {saving}, {source.names(region.inputs)})"
+        source.line(f"({source.names(region.outputs)}) = {call}")
 
     def assign(self, targets: list[Value], values: list[Value]) -> None:
         if targets:
@@ -176,26 +175,30 @@ class TieredEmitter(Emitter):
         self.block(body, carried)
 
     def _region_of(self, loop: Op) -> Region | None:
-        if self._enclosing and self._enclosing[-1].ops == [loop] and costs.trips(loop) is not None:
+        if self._within and self._within.ops == [loop] and (self._within.is_loop or costs.trips(loop) is not None):
             return None
-        return regions.of_loop(self.program, loop, nested=bool(self._enclosing))
+        return regions.of_loop(self.program, loop, nested=bool(self._within))
+
+    def _iteration_saving(self, loop: Op) -> float:
+        return 50 + costs.saving(self.program.costs, [op for region in loop.regions for op in region.ops])
 
     def counted_loop(self, op: Op) -> None:
-        source, [body], region = self.source, op.regions, self._region_of(op)
+        source, [body] = self.source, op.regions
         (lower, upper), (counter, *carried) = map(source.name, op.operands[:2]), body.arguments
-        saving = f"({upper} - {lower}) * {50 + costs.saving(body.ops)} - {region.entry_cost}" if region else ""
-        with self._unless_native(region, saving):
-            self.assign(carried, op.operands[2:])
-            with source.indented(f"for {source.name(counter)} in range({lower}, {upper}):"):
-                self.loop_body(op, body, carried)
-            self.assign(op.results, carried)
+        if region := self._region_of(op):
+            return self._run(region, f"({upper} - {lower}) * {self._iteration_saving(op)} - {region.entry_cost}")
+        self.assign(carried, op.operands[2:])
+        with source.indented(f"for {source.name(counter)} in range({lower}, {upper}):"):
+            self.loop_body(op, body, carried)
+        self.assign(op.results, carried)
 
     def while_loop(self, op: Op) -> None:
         source, (condition, body), region = self.source, op.regions, self._region_of(op)
         self.assign(condition.arguments, op.operands)
         with source.indented("while True:"):
             if region:
-                source.line(f"native = {self._entry(region, str(costs.saving([op])))}")
+                arguments = f"thread, {self._iteration_saving(op)}, {source.names(region.inputs)}"
+                source.line(f"native = {source.object(region.enter)}({arguments})")
                 source.line(f"if native is not None: ({source.names(condition.arguments)}) = native; break")
             self.block(condition)
             source.line(f"if not {source.name(condition.results[0])}: break")
@@ -211,3 +214,15 @@ class TieredEmitter(Emitter):
                 test = "else:" if number else "if True:"
             with self.source.indented(test):
                 self.block(region, op.results)
+
+
+def python_function(program: ProgramFacts, body: Block, within: Region | None = None) -> Callable[..., Any]:
+    """From the thread and the body's arguments to its results."""
+    source = Source()
+    TieredEmitter(source, program, within).function("program", body)
+    source.run(program.name)
+    return source.namespace["program"]
+
+
+def _in_python(region: Region) -> Callable[..., Any]:
+    return python_function(region.program, Block(region.inputs, region.ops, region.outputs), region)

@@ -13,8 +13,6 @@ from pallasim.dtypes import BOOL, bit_width, is_float
 from pallasim.ir import Op, Value
 from pallasim.products.contractions import Contraction
 
-_NEUTRAL = {"add": 0, "mul": 1}  # `pl.loop` scales and shifts its counter even by these
-
 
 def expression(source: Source, op: Op) -> str:
     if op.name in ROWS:
@@ -31,9 +29,6 @@ def _elementwise(source: Source, op: Op) -> str:
         return "{1} if {0} else {2}".format(*map(source.name, op.operands))
     if row.python and all(is_python_scalar(operand.type) for operand in op.operands):
         names = [source.name(operand) for operand in op.operands]
-        if op.name in _NEUTRAL and dtype != BOOL and (neutral := f"({_NEUTRAL[op.name]})") in names:
-            names.remove(neutral)
-            return names[0]
         if dtype == BOOL:
             return (row.booleans or row.python).format(*names, width=width)
         text = row.python.format(*names, width=width)

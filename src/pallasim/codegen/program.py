@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import partial
 
 from pallasim.codegen import dataflow, garbage_reach
-from pallasim.codegen.emitter import TieredEmitter, fragment
+from pallasim.codegen.emitter import fragment, python_function
 from pallasim.codegen.expressions import expression
 from pallasim.codegen.facts import Operations, ProgramFacts
 from pallasim.codegen.garbage_pass import with_marks
 from pallasim.codegen.source import Source
 from pallasim.ir import Block, Kernel
-from pallasim.ir.simplify import remove_unused, sink_views
+from pallasim.ir.simplify import merge_repeats, remove_unused, sink_views
 
 _LARGEST_FOLDED = 1 << 20  # elements; a constant lives as long as the kernel does
 
@@ -25,14 +25,10 @@ def following_garbage(kernel: Kernel, body: Block, operations: Operations, input
 def compile_body(kernel: Kernel, body: Block, operations: Operations) -> Callable[..., None]:
     """The function takes the thread, and then the arguments of the body."""
     _fold_constants(body, operations)
+    merge_repeats(body)
     remove_unused(body, set())
     sink_views(body)
-    source = Source()
-    TieredEmitter(source, ProgramFacts(kernel, body, operations, partial(fragment, kernel.name, operations))).function(
-        "program", body
-    )
-    source.run(kernel.name)
-    return source.namespace["program"]
+    return python_function(ProgramFacts(kernel, body, operations, partial(fragment, kernel.name, operations)), body)
 
 
 def _fold_constants(body: Block, operations: Operations) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 from pallasim.ir.nodes import Block, Op, Value
 from pallasim.ir.types import ArrayType
 
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}  # `pl.loop` scales and shifts its counter even by these
+
 
 def simplify(body: Block) -> None:
     _postpone_broadcasts(body)
@@ -40,6 +42,24 @@ def _postpone_broadcasts(block: Block) -> None:
                 op.name, op.operands, op.attributes = "broadcast", [small.result], {}
         ops.append(op)
     block.ops = ops
+
+
+def merge_repeats(
+    block: Block, known: dict[object, Value] | None = None, same: dict[Value, Value] | None = None
+) -> None:
+    """Computes each scalar once. Index maps and pipelines are full of the same sums and comparisons."""
+    known, same = dict(known or {}), {} if same is None else same
+    for op in block.ops:
+        op.operands = [same.get(each, each) for each in op.operands]
+        for region in op.regions:
+            merge_repeats(region, known, same)
+        if op.signature.effect == "elementwise" and (result := op.result).constant is None and not result.type.shape:
+            operands = [each if each.constant is None else (each.constant, each.type) for each in op.operands]
+            if result.type.dtype.kind in "biu" and all(each.type.dtype.kind in "biu" for each in op.operands):
+                neutral, sides = (_NEUTRAL.get(op.name), result.type), (1, 0) if op.name in ("add", "mul") else (1,)
+                kept = [op.operands[1 - side] for side in sides if op.name in _NEUTRAL and operands[side] == neutral]
+                same[result] = kept[0] if kept else known.setdefault((op.name, result.type, *operands), result)
+    block.results = [same.get(each, each) for each in block.results]
 
 
 def sink_views(body: Block) -> None:

@@ -76,7 +76,7 @@ def _check(name: str, op: Op, thread: Thread, site: Location, result: Any, *oper
     index = tuple(np.argwhere(made)[0].tolist())
     elementwise = op.signature.effect == "elementwise"
     values = [str(np.broadcast_to(each, made.shape)[index]) for each in operands] if elementwise else ["..."]
-    _report(thread, site, name, f"{name}({', '.join(values)}) is NaN" + (f" at {list(index)}" if index else ""))
+    _report_nan(thread, site, name, f"{name}({', '.join(values)}) is NaN" + (f" at {list(index)}" if index else ""))
 
 
 def _passed_on(op: Op, nans: list[Any]) -> Any:
@@ -101,7 +101,7 @@ def _note_nans(had_nan: dict[Thread, Any], thread: Thread, site: Location, targe
 
 def _check_sums(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View) -> None:
     if (_nans(target) & ~had_nan.pop(thread)).any():
-        _report(thread, site, "add", f"leaves a NaN in {target}")
+        _report_nan(thread, site, "add", f"leaves a NaN in {target}")
 
 
 def _look_before(was_clean: dict[Thread, bool], thread: Thread, site: Location, *operands: Any) -> None:
@@ -110,10 +110,10 @@ def _look_before(was_clean: dict[Thread, bool], thread: Thread, site: Location, 
 
 def _look_after(was_clean: dict[Thread, bool], name: str, thread: Thread, site: Location, target: View) -> None:
     if was_clean.pop(thread) and has_nan(target):
-        _report(thread, site, name, f"leaves a NaN in {target}")
+        _report_nan(thread, site, name, f"leaves a NaN in {target}")
 
 
-def _report(thread: Thread, site: Location, name: str, label: str) -> None:
+def _report_nan(thread: Thread, site: Location, name: str, label: str) -> None:
     finding = Finding(
         kind="broken-contract",
         code=CODE,
