@@ -264,7 +264,6 @@ def _new_run(settings: UserSettings, counts_in_outer: bool = True, gathered_for:
 
         chip = devices.find_chip(settings.device, settings.precision)
 
-        import pallasim.llvm.jit  # noqa: F401  (with the other imports, so that no launch pauses for it)
         from pallasim.launch.options import Options
         from pallasim.launch.simulation import Simulation
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pallasim.dtypes import FLOAT32, UINT32
+from pallasim.llvm import jit
 from pallasim.llvm.assembly import Assembly
 from pallasim.llvm.lanes import WIDEST, Lanes
 
@@ -46,8 +47,6 @@ def _evaluated(formula: Callable[[Any], Any], for_other_types: np.ufunc, x: Any)
 
 @cache
 def _in_place(formula: Callable[[Any], Any]) -> Callable[..., None]:
-    from pallasim.llvm import jit
-
     assembly = Assembly(2)
     start, size = assembly.parameters
     with assembly.counting(0, size, WIDEST * FLOAT32.itemsize) as offset:

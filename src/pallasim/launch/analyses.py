@@ -14,7 +14,7 @@ from pallasim.ordering.replay import Replay, StoredLog
 from pallasim.ordering.threads import Analysis
 from pallasim.targets.target import Job, Operands, Target
 
-_CLEAN_LOGS_KEPT = 4096
+_VERDICTS_KEPT = 4096
 LateSignals = dict[Any, list[Any]]
 
 
@@ -27,7 +27,11 @@ class Verdict:
     needs_exact: set[Location]
     raced: set[str]
     halted: bool
-    times: int = 1
+    is_complete: bool  # false if the launch was stopped before every late signal was known
+
+    @property
+    def says_something(self) -> bool:
+        return bool(self.findings or self.needs_exact or self.halted)
 
 
 @dataclass(frozen=True)
@@ -97,36 +101,35 @@ class GroupLog:
                 replace(reader, job=later, watch=None).findings_with, self._stored, analysis.late_signals
             )
         replay.finish(finished)
-        return Verdict(self.group, list(analysis.findings), analysis.needs_exact, analysis.raced, replay.halted)
+        found, is_complete = list(analysis.findings), not analysis.new_late_signals
+        return Verdict(self.group, found, analysis.needs_exact, analysis.raced, replay.halted, is_complete)
 
 
 class Verdicts:
     def __init__(self, compiled: Compiled) -> None:
-        self._clean = compiled.clean_logs
-        self._known: dict[object, Verdict] = {}
+        self._known: dict[bytes, Verdict] = compiled.verdicts
+        self._found: dict[object, tuple[Verdict, int]] = {}  # in this run, with the number of groups
 
     def judge(self, log: GroupLog, finished: bool) -> Verdict | None:
-        """None if an equal log has shown nothing."""
+        """None if there is nothing to say."""
         digest = log.digest() if finished else None
-        if digest in self._clean:
-            return None
-        known = self._known.get(digest)
-        if known and known.group < log.group:
-            known.times += 1
-            return known
+        verdict, times = self._found.get(digest or log.group, (None, 0))
         # Findings name the first thread that met them, whichever group has happened to end first.
-        verdict = log.verdict(finished)
-        if digest and not (verdict.findings or verdict.needs_exact):
-            if len(self._clean) >= _CLEAN_LOGS_KEPT:
-                self._clean.clear()
-            self._clean.add(digest)
+        if not verdict or verdict.group > log.group:
+            verdict = self._known.get(digest) if digest else None
+            if not verdict or (verdict.says_something and verdict.group != log.group):
+                verdict = log.verdict(finished)
+                if len(self._known) >= _VERDICTS_KEPT:
+                    self._known.clear()
+                if digest and verdict.is_complete:
+                    self._known[digest] = verdict
+        if not verdict.says_something:
             return None
-        verdict.times += known.times if known else 0
-        self._known[digest or log.group] = verdict
+        self._found[digest or log.group] = verdict, times + 1
         return verdict
 
-    def in_order(self) -> list[Verdict]:
-        return sorted(self._known.values(), key=lambda each: each.group)
+    def in_order(self) -> list[tuple[Verdict, int]]:
+        return sorted(self._found.values(), key=lambda each: each[0].group)
 
 
 def _joined(first: LateSignals, second: LateSignals) -> LateSignals:

@@ -35,7 +35,7 @@ class CompiledRecord:
 class Compiled:
     programs: list[Callable[..., None]]
     records: list[CompiledRecord]
-    clean_logs: set[bytes]  # the digests of those in which an analysis has found nothing
+    verdicts: dict[bytes, Any]  # on the logs that it has left, by their digests
 
 
 class Executable:
@@ -63,9 +63,7 @@ class Executable:
                 body = following_garbage(kernel, body, target.operations, variant.inputs_hold_garbage)
                 body = Expander(target, self.layout, variant, records, program.core).program(body)
                 programs.append(compile_body(kernel, body, target.operations))
-            self._compiled[variant] = Compiled(
-                programs, [CompiledRecord(each, target.checks) for each in records], set()
-            )
+            self._compiled[variant] = Compiled(programs, [CompiledRecord(each, target.checks) for each in records], {})
         return self._compiled[variant]
 
     def _bodies(self) -> list[Block]:

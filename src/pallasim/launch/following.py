@@ -54,7 +54,7 @@ class _Device(Thread):
     """Or all of them together, outside any `shard_map`."""
 
     def __init__(self, scheduler: Scheduler, run: _Run, place: Mapping[Any, tuple[int, int]]) -> None:
-        super().__init__(scheduler, "outside its kernels")
+        super().__init__(scheduler)
         self.run = run
         self.place = place  # the index and the size of each manual axis
         self.received: Any = None

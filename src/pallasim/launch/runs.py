@@ -5,8 +5,7 @@ If the groups meet or fail, it runs again as one group. If such a rough access m
 logged exactly. Neither changes what is found, and later launches of the kernel start with the care that was needed.
 """
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -24,9 +23,6 @@ from pallasim.machine.workers import ABANDONED, Workers
 from pallasim.ordering.threads import Analysis
 from pallasim.subnormals import subnormals
 from pallasim.targets.target import Job, Leftover, Operands, Variant
-
-# Its threads are made as they are needed, and sleep between launches.
-_HELPERS = ThreadPoolExecutor(1024, "pallasim worker")
 
 
 @dataclass
@@ -97,8 +93,8 @@ class Runner:
         executable, machine = self.executable, Machine(conditions)
         machine.groups, machine.compared = groups, variant.exact
         self._watcher.watch(machine)
-        as_on_chip = partial(_as_on_chip, executable.chip.platform == "tpu")
-        with subnormals(flushed=executable.chip.platform == "tpu"):
+        flushes = executable.chip.platform == "tpu"
+        with subnormals(flushes):
             compiled = executable.compiled(variant)
             job = Job(executable.layout, variant, compiled.programs, self.devices, self._inherited)
             execution, verdicts = executable.target.execution(machine, job), Verdicts(compiled)
@@ -118,7 +114,7 @@ class Runner:
 
             if groups:
                 machine.finished = True
-                Workers(machine, run_group).run(_HELPERS, min(self._threads, groups) - 1, as_on_chip)
+                Workers(machine, run_group, self._threads, flushes).run()
                 machine.finished &= not machine.stop
                 execution.buffers.check_written_once()
             else:
@@ -142,11 +138,6 @@ class Runner:
         }
 
 
-def _as_on_chip(flushes: bool, work: Callable[[], None]) -> None:
-    with subnormals(flushed=flushes):
-        work()
-
-
 def _require_independence(machine: Machine, verdict: Verdict, executable: Executable) -> None:
     """Warnings can be put together from groups, unless they would have to name a step of a grid."""
     serious = "grid" in executable.kernel.operations or any(each.severity == "error" for each in verdict.findings)
@@ -154,21 +145,23 @@ def _require_independence(machine: Machine, verdict: Verdict, executable: Execut
         raise NotIndependent
 
 
-def _merge(machine: Machine, verdicts: list[Verdict], executed: int) -> frozenset[Any]:
+def _merge(machine: Machine, verdicts: list[tuple[Verdict, int]], executed: int) -> frozenset[Any]:
     """Puts all findings in the order of the log, and gives the accesses that need a closer look.
 
     An analysis that halts has seen none of the findings after that point, which may only follow from its own.
     """
+    if not verdicts:
+        return frozenset()
     own, merged = list(machine.findings), FindingSet()
-    for verdict in verdicts:
-        merged.extend(replace(each, count=each.count * verdict.times) for each in verdict.findings)
+    for verdict, times in verdicts:
+        merged.extend(replace(each, count=each.count * times) for each in verdict.findings)
         machine.garbage.raced |= verdict.raced
-    if halted := any(verdict.halted for verdict in verdicts):
+    if halted := any(verdict.halted for verdict, _ in verdicts):
         seen = {each.identity for each in merged}
         own = [each for each in own[:executed] if each.identity in seen] + own[executed:]
     merged.extend(own)
     machine.findings, machine.finished = merged, machine.finished and not halted
-    return frozenset().union(*(verdict.needs_exact for verdict in verdicts))
+    return frozenset().union(*(verdict.needs_exact for verdict, _ in verdicts))
 
 
 def outputs_of(devices: Mapping[int, Operands]) -> list[np.ndarray]:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pallasim.chips import Chip
+from pallasim.codegen.native.preparing import prepare_in_background
 from pallasim.findings import Finding, FindingSet, KernelError
 from pallasim.garbage.findings import not_followed
 from pallasim.garbage.marks import MaybeMarks, poison
@@ -55,6 +56,8 @@ class Simulation:
         self._watchdog = self.observer.watchdog
         self._lock = threading.Lock()  # XLA calls from a thread for each device
         target_named(chip.platform)
+        if options.threads > 1:
+            prepare_in_background(chip.platform)
 
     def refuse(self, kernel: Kernel | None, finding: Finding, error: Exception) -> list[Finding]:
         """Where rules mirror JAX's refusal, they give every offending line instead of its first."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,7 +53,7 @@ class Lanes:
 
     @staticmethod
     def of(assembly: Assembly, value: Any, dtype: np.dtype) -> Lanes:
-        if dtype in (FLOAT32, FLOAT64):  # LLVM spells a float as the double that equals it
+        if dtype.kind == "f" and dtype in (FLOAT32, FLOAT64):  # LLVM spells a float as the double that equals it
             return Lanes(assembly, f"0x{np.float64(dtype.type(value)).view(np.uint64):016X}", dtype)
         number = value if isinstance(value, int) else np.asarray(value, dtype).view(unsigned(dtype))
         return Lanes(assembly, str(int(number)), dtype)
@@ -288,6 +289,7 @@ def transposed_square(lines: list[Lanes]) -> list[Lanes]:
     return lines
 
 
+@cache
 def llvm_type(dtype: np.dtype, width: int) -> str:
     element = _ELEMENTS.get(dtype) or f"i{dtype.itemsize * 8}"
     return element if width == 1 else f"<{width} x {element}>"

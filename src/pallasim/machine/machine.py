@@ -23,7 +23,9 @@ class NotIndependent(Exception):
 
 
 class Placed(Protocol):
-    name: str  # "device 0, core 1"
+    @property
+    def name(self) -> str:
+        """As in "device 0, core 1"."""
 
     @property
     def step(self) -> tuple[int, ...] | None: ...

@@ -24,7 +24,7 @@ from pallasim.garbage.marks import (
     with_bits,
 )
 from pallasim.machine.buffers import Buffer
-from pallasim.machine.views import MappedView, PackedView, StridedView, View
+from pallasim.machine.views import MappedView, Masked, PackedView, StridedView, View
 
 Unwritten = Callable[[], np.ndarray]  # gives the code of the elements that were never written
 
@@ -80,6 +80,8 @@ def write(view: View, codes: np.ndarray, unwritten: Unwritten) -> None:
             codes = part_of(codes[..., None], np.arange(view.array.shape[-1]), width)
         _set(buffer, view.over, ..., codes)
         return
+    if type(view) is Masked:
+        return _set(buffer, view.parent.over, view.active, np.broadcast_to(codes, view.shape)[view.active])
     assert isinstance(view, MappedView)
     count = bit_width(view.dtype) // view.part_width
     offsets, parts = view.offsets, view.touched(part_of(codes[..., None], np.arange(count), view.part_width)).ravel()

@@ -27,12 +27,18 @@ class Thread:
     amount: int
     record: tuple[int, ...]
 
-    def __init__(self, scheduler: "Scheduler", name: str, number: int = 0) -> None:
+    def __init__(self, scheduler: "Scheduler", number: int = 0) -> None:
+        self.join(scheduler, number)
+
+    def join(self, scheduler: "Scheduler", number: int) -> None:
         self.scheduler = scheduler
         self.machine = scheduler.machine
         self.log = scheduler.log
-        self.name = name
         self.number = number
+
+    @property
+    def name(self) -> str:
+        return "outside its kernels"
 
     @property
     def step(self) -> tuple[int, ...] | None:

@@ -138,6 +138,8 @@ class StridedView(View):
         return StridedView(self.buffer, self.array[key], self, key)
 
     def derive(self, step: Step) -> View:
+        if isinstance(step, Mask) and type(self) is StridedView and self.array.ndim:
+            return Masked(self, step)
         if isinstance(step, tuple | Mask | Pad):
             return super().derive(step)
         if isinstance(step, Bitcast) and bit_width(step.dtype) == bit_width(self.dtype):
@@ -395,6 +397,26 @@ class Rows(MappedView):
 
     def locate(self, shadow: np.ndarray) -> tuple[np.ndarray, Any]:
         return self.parent.over(shadow), self.distinct
+
+
+class Masked(MappedView):
+    """Some elements of a strided view, which NumPy can pick without their places."""
+
+    outside = None
+    splits_elements = False
+
+    @cached_property
+    def active(self) -> np.ndarray:
+        return np.broadcast_to(self.step.active, self.shape)
+
+    def read(self) -> np.ndarray:
+        return np.where(self.active, self.parent.array, np.zeros((), self.dtype))
+
+    def write(self, value: Any) -> None:
+        np.copyto(self.parent.array, np.asarray(value, self.dtype), where=self.active)
+
+    def locate(self, shadow: np.ndarray) -> tuple[np.ndarray, Any]:
+        return self.parent.over(shadow), self.active
 
 
 def rows_of(view: View, rows: np.ndarray) -> View:

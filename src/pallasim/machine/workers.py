@@ -9,12 +9,12 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from pallasim.llvm import jit
 from pallasim.llvm.assembly import Assembly, address_of
 from pallasim.machine.machine import Machine, NotIndependent
+from pallasim.subnormals import subnormals
 
 ABANDONED = "was abandoned"
 _SPINS = 100_000  # some tens of microseconds, after which the holder is busy for long or has lost its core
@@ -40,27 +40,24 @@ def lock_function() -> Callable[[int], None]:
 class Workers:
     """The calling thread and its helpers, which take the groups in order."""
 
-    def __init__(self, machine: Machine, run_group: Callable[[int], None]) -> None:
+    def __init__(self, machine: Machine, run_group: Callable[[int], None], threads: int, flushes: bool) -> None:
         self._machine = machine
         self._run_group = run_group
+        self._most_helpers = min(threads, machine.groups) - 1
+        self._flushes = flushes  # subnormals, which each thread of the host has to be told
+        self._helpers: list[threading.Thread] = []
         self._next = 0
         self._running: dict[int, int] = {}  # the group of each thread of the host
         self._error: BaseException | None = None
 
-    def run(self, pool: ThreadPoolExecutor | None, helpers: int, enter: Callable[[Callable[[], None]], None]) -> None:
-        """`enter` sets a helper's thread up like the calling one, and calls its argument."""
+    def run(self) -> None:
         machine = self._machine
-        machine.is_parallel = bool(pool and helpers)
-        machine.conditions.trails.before_new = self._await_turn
-        self._lock()
-        started = [pool.submit(enter, self._help) for _ in range(helpers)] if pool else []
+        machine.is_parallel, machine.conditions.trails.before_new = self._most_helpers > 0, self._await_turn
         try:
-            self._work()
+            self._take_part()
         finally:
-            machine.python_lock.value = 0
-            for future in started:
-                if not future.cancel():
-                    future.result()
+            for helper in self._helpers:  # which grows until the last has ended
+                helper.join()
             machine.is_parallel, machine.conditions.trails.before_new = False, None
         if self._error:
             raise self._error
@@ -69,10 +66,16 @@ class Workers:
         if self._machine.is_parallel:
             lock_function()(ctypes.addressof(self._machine.python_lock))
 
-    def _help(self) -> None:
+    def _take_part(self) -> None:
+        """Each starts the next, so a run that is short or mostly in Python starts few."""
         self._lock()
         try:
-            self._work()
+            if len(self._helpers) < self._most_helpers and self._next + 1 < self._machine.groups:
+                helper = threading.Thread(target=self._take_part, name="pallasim worker", daemon=True)
+                helper.start()
+                self._helpers.append(helper)
+            with subnormals(self._flushes):
+                self._work()
         finally:
             self._machine.python_lock.value = 0
 

@@ -30,10 +30,9 @@ def without_repeats(shadow: Shadow, write: Access) -> list[Access]:
     thread, view, site = write.thread, write.view, write.site
     analysis, known = thread.analysis, site in thread.analysis.exact and not write.other_use
     unchanged = known and thread.changed is None
-    conflicts = shadow.conflicts(view, _rewrite(site) if unchanged and thread.may_replicate else WRITE, thread.clock)
+    conflicts = shadow.conflicts(view, _rewrite(site), thread.clock) if unchanged and thread.may_replicate else []
+    conflicts = conflicts or shadow.conflicts(view, WRITE, thread.clock)
     if not conflicts or write.other_use:
-        if unchanged and thread.may_replicate and shadow.has_unordered(view, _rewrite(site), thread.clock):
-            write.kind = _rewrite(site)
         return conflicts
     repeated = {other for other in conflicts if _may_repeat(write, other)}
     if not repeated:

@@ -45,7 +45,7 @@ READ, WRITE, ATOMIC = Kind("reads", True), Kind("writes", False, False), Kind("u
 MAY_READ, MAY_WRITE = Kind("may read", True), Kind("may write", False, False)
 
 IN_FLIGHT = 1 << 62  # an epoch that no clock reaches
-_RECENT = 16
+_RECENT = 12
 
 
 class Access:
@@ -149,36 +149,35 @@ class Shadow:
 
     def conflicts(self, view: View, kind: Kind, clock: Clock) -> list[Access]:
         """The recorded accesses that an access of `kind`, made with the knowledge `clock`, races with."""
-        found = [*self._unordered(view, kind.conflicts_with, clock)]
-        if found and view.splits_elements:
-            return [other for other in found if not other.view.splits_elements or _share_bits(view, other.view)]
-        return found
-
-    def has_unordered(self, view: View, kind: Kind, clock: Clock) -> bool:
-        return any(self._unordered(view, lambda other: other is kind, clock))
-
-    def _unordered(self, view: View, is_wanted: Any, clock: Clock) -> Iterator[Access]:
+        found, is_wanted = [], kind.conflicts_with
         for other in self.recent:
             if not other.precedes(clock) and is_wanted(other.kind):
                 if view.array is None:
                     self._spill()
                     break
                 if np.shares_memory(view.array, other.view.array):
-                    yield other
+                    found.append(other)
         if self._cells is not None:
             table, index = self._cells.locate(view)
             for number in _distinct(table[index]):
-                history = self._histories[number]
-                for kind in filter(is_wanted, history.lists):
-                    yield from (other for other in history.of(kind) if not other.precedes(clock))
+                for earlier, link in self._histories[number].lists.items():
+                    while link and is_wanted(earlier):
+                        other, link = link
+                        if not other.precedes(clock):
+                            found.append(other)
+        if found and view.splits_elements:
+            return [other for other in found if not other.view.splits_elements or _share_bits(view, other.view)]
+        return found
 
     def record(self, access: Access) -> None:
         view = access.view
         if view.parent is None and access.kind is WRITE and not view.buffer.in_flight:
             self.recent, self._cells = [], None
+        if self._cells is not None:
+            return self._enter(access)
         self.recent = [other for other in self.recent if not _replaces(access, other)]
         self.recent.append(access)
-        if len(self.recent) > _RECENT or self._cells is not None or view.array is None:
+        if len(self.recent) > _RECENT or view.array is None:
             self._spill()
 
     def accesses(self) -> Iterator[Access]:
@@ -248,6 +247,8 @@ def _share_bits(view: View, other: View) -> bool:
 
 def _distinct(region: np.ndarray) -> list[int]:
     """In rising order."""
+    if region.size == 1:
+        return [region.item()]
     flat = region.ravel()
     if flat.size > 64:
         flat = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])

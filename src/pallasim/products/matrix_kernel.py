@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pallasim.dtypes import BFLOAT16, FLOAT16, FLOAT32
+from pallasim.llvm import jit
 from pallasim.llvm.assembly import Assembly, address_of
 from pallasim.llvm.lanes import Lanes, transposed_square
 from pallasim.llvm.processors import Processor, host
@@ -68,6 +69,11 @@ class MatrixKernel:
                 function = _by_panels(self, width, right_type, transposed)
                 yield function, (rows, count, depth // self.terms, *places, accumulate)
 
+    def prepare(self, right_type: np.dtype) -> None:
+        """Compiles what large products need."""
+        for transposed in (False, True):
+            _by_panels(self, self.tile[1], right_type, transposed)
+
     def run(self, sums: np.ndarray, left: np.ndarray, right: np.ndarray, accumulate: bool) -> None:
         """For matrices or stacks of them. The rows of `sums` are dense, and it overlaps neither operand."""
         *stack, rows, columns = sums.shape
@@ -97,8 +103,6 @@ def _has_dense_rows(x: np.ndarray) -> bool:
 
 
 def _compiled(assembly: Assembly, processor: Processor) -> Callable[..., None]:
-    from pallasim.llvm import jit
-
     return jit.compile_for_good(assembly, processor)
 
 

@@ -13,6 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from pallasim.dtypes import FLOAT16, FLOAT32
+from pallasim.llvm import jit
 from pallasim.llvm.assembly import Assembly
 from pallasim.llvm.lanes import FLOAT64, WORD, Lanes
 from pallasim.subnormals import subnormals
@@ -87,8 +88,6 @@ def _power(x: Lanes, lowest: int) -> Lanes:
 @cache
 def _compiled(terms: int, kept_bits: int, accumulator: np.dtype) -> Callable[[int], None]:
     """Doubles hold every product and every sum exactly."""
-    from pallasim.llvm import jit
-
     assembly, limits = Assembly(), ml_dtypes.finfo(accumulator)
     rows, depth, width, left, right, left_powers, right_powers, total = (
         (assembly.frame + 8 * word).load() for word in range(8)

@@ -1,8 +1,10 @@
 """The operations that need no chip."""
 
+import math
+import mmap
 from collections.abc import Callable, Hashable
 from ctypes import c_int64
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,8 +42,14 @@ def tracked_operands(job: Job, is_shared: Callable[[Allocation], bool]) -> dict[
 
 
 def stand_in(allocation: Allocation) -> np.ndarray:
-    """An analysis needs only the places of elements, and memory that is never touched costs nothing."""
-    return np.empty(allocation.type.shape, allocation.type.dtype)
+    """An analysis needs only the places of elements, so all its buffers lie in memory that is never touched."""
+    shape, dtype = allocation.type.shape, allocation.type.dtype
+    return np.ndarray(shape, dtype, _untouched((math.prod(shape) * dtype.itemsize).bit_length()))
+
+
+@cache
+def _untouched(bits: int) -> mmap.mmap:
+    return mmap.mmap(-1, 1 << bits, mmap.MAP_PRIVATE, mmap.PROT_READ)
 
 
 def objects(allocation: Allocation, names: list[str], make: Callable[[str], object], key: Any = None) -> View:

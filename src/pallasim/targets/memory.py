@@ -5,6 +5,7 @@ its scope is entered. It is made when it is first asked for, by its own thread o
 """
 
 from collections.abc import Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,18 @@ class Buffers:
             self.views[key] = new_buffer(allocation).view()
         return self.views[key]
 
+    def reset(self) -> None:
+        """For another cluster, since making them all again costs more than a small block's work."""
+        self.notes.clear()
+        for view in self.views.values():
+            if view.buffer.key.type.holds != "data" or view.buffer.key.is_internal:
+                view.array.fill(0)
+            elif view.buffer.key.type.space != "regs":
+                view.buffer.forget()
+
     def table(self, allocation: Allocation, along: str, place: Place) -> BufferTable:
         places = self.job.layout.places_along(along, place)
-        if (key := (allocation, along, places[0])) not in self._tables:
+        if (key := (allocation, along)) not in self._tables:
             views = [self.view_of(allocation, each) if each[0] in self.job.devices else None for each in places]
             self._tables[key] = BufferTable(views)
         return self._tables[key]
@@ -134,13 +144,19 @@ class RunBuffers(Buffers):
 
 
 class ChipThread(Thread):
-    def __init__(self, scheduler: Scheduler, name: str, number: int, buffers: Buffers, place: Place) -> None:
-        super().__init__(scheduler, name, number)
+    place: Place
+
+    def __init__(self, scheduler: Scheduler, number: int, buffers: Buffers, place: Place) -> None:
+        super().__init__(scheduler, number)
+        self.place = place
         self.buffers = buffers
         self.job = buffers.job
-        self.place = place
         self.views: dict[Allocation, View] = {}
         self.units: dict[Any, Any] = {}  # the state of its random number generator, matrix units and the like
+
+    @property
+    def name(self) -> str:
+        return self.job.layout.name(self.place)
 
     def view_of(self, allocation: Allocation) -> View:
         """The whole buffer that `allocation` means to this thread."""
@@ -148,5 +164,6 @@ class ChipThread(Thread):
             self.views[allocation] = self.buffers.view_of(allocation, self.place)
         return self.views[allocation]
 
+    @cached_property
     def operand_views(self) -> list[View]:
         return [self.view_of(each) for each in (*self.job.kernel.inputs, *self.job.kernel.outputs)]

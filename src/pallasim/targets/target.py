@@ -112,6 +112,9 @@ class Layout:
         """Whether two accesses to a buffer of data could race, and so have to be logged."""
         raise NotImplementedError
 
+    def name(self, place: Any) -> str:
+        raise NotImplementedError
+
     def holder(self, allocation: Allocation, place: Place) -> Hashable:
         """The same for all threads to which an allocation means one buffer."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pallasim.codegen.native import arrays, forms, masks
-from pallasim.codegen.native.arrays import Array, Index, Place, chunks
+from pallasim.codegen.native.arrays import Array, Index, Place, chunks, fits_registers
 from pallasim.codegen.native.frame import Frame, Slot
 from pallasim.codegen.native.refs import Element, Ref
 from pallasim.dtypes import unsigned
@@ -63,7 +63,9 @@ class Access:
         spare, ref = self.frame.place(self.slot), self.ref
         if not ref.is_dense:
             self.frame.put(self.slot, value)
-            self.assembly.attempt(self._scatter, self.in_python)
+            self.assembly.attempt(
+                self._blend if ref.masked and not fits_registers(self.shape) else self._scatter, self.in_python
+            )
             return
 
         def usual(require: Require) -> list[Any]:
@@ -111,6 +113,16 @@ class Access:
 
         self.frame.put(self.slot, arrays.in_registers(self.assembly.constant(0, self.dtype)))
         self._elements(fetch)
+
+    def _blend(self, require: Require) -> None:
+        """Writing the other elements again does no harm, unless another thread of the host can be writing them."""
+        assert self.ref.masked
+        (ref, active), new, bits = self.ref.masked, self.frame.place(self.slot), unsigned(self.dtype)
+        require(ref.first.inside)
+        masks.mark_where(ref, active, require)
+        for index, width in chunks(self.assembly, self.shape):
+            old = ref.place.of(index)
+            old.store(active.at(index, width).select(new.of(index).load(bits, width), old.load(bits, width)))
 
     def _scatter(self, require: Require) -> None:
         def put(element: Element, spare: Lanes) -> None:

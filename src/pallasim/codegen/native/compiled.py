@@ -30,7 +30,7 @@ class CompiledRegion:
     """`block` takes the region's inputs and gives its outputs."""
 
     def __init__(self, program: ProgramFacts, block: Block, optimized: bool) -> None:
-        context = Context(program, block.arguments, address_of(_call_back))
+        context = Context(program, block.arguments, CALLBACK)
         outputs = lower(context, block)
         resources = ExitStack()
         weakref.finalize(self, resources.close).atexit = False
@@ -158,3 +158,4 @@ class _Activation:
 
 
 _call_back = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64)(_Activation.serve)
+CALLBACK = address_of(_call_back)

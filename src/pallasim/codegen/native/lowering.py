@@ -35,6 +35,9 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
     """Leaves the block's results in the slots. An array that is used once is computed where it is used."""
     values, frame = context.values, context.frame
     last_use, own = dataflow.last_uses(block), set(block.arguments)
+    ending: dict[int, list[Value]] = {}
+    for value, position in last_use.items():
+        ending.setdefault(position, []).append(value)
     uses = Counter(value for op in block.ops if op.name != "garbage_of" for value in op.operands)
     uses.update(block.results)
     nested = {value for op in block.ops if op.regions for value in dataflow.free_values([op])}
@@ -42,7 +45,7 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
         if dataflow.is_folded(op):
             continue
         frame.reserved.clear()
-        if changed := _may_change(context, op):
+        if op.signature.effect == "effect" and (changed := _may_change(context, op)):
             # A loaded value does not change when its buffer does.
             loaded = {value: each for value, each in values.items() if isinstance(each, Array) and each.holds & changed}
             values.update({value: frame.settled(array) for value, array in loaded.items()})
@@ -55,9 +58,10 @@ def _block(context: Context, block: Block, results: Sequence[Slot]) -> None:
                 if result.pending > chain or arrays.fits_registers(value.type.shape):
                     values[value] = frame.settled(result)
         own.update(op.results)
-        for value in [value for value in own if last_use.get(value, -1) <= position]:
-            own.remove(value)
-            del values[value]
+        for value in (*ending.get(position, ()), *(each for each in op.results if each not in last_use)):
+            if value in own:
+                own.remove(value)
+                del values[value]
     _assign(context, results, block.results)
     for value in own:
         del values[value]

@@ -32,6 +32,7 @@ class Ref:
     element: Callable[[Index], Element] | None  # None if only Python can work it out
     strided: tuple[Element, Sequence[int]] | None = None  # the first element and the strides, if that says all
     parts: tuple[int, int] | None = None  # if each element is several of its buffer's: how many, and their stride
+    masked: tuple[Ref, Array] | None = None  # if it is a dense ref under a mask
     steps: tuple[Op, ...] = ()  # from what the region was given
     positions: dict[Value, Array] = field(default_factory=dict)  # the operands of those
     holds: frozenset[Any] = frozenset()
@@ -93,7 +94,9 @@ def derive(op: Op, parents: list[Ref], operands: dict[Value, Array]) -> Ref:
     """`operands` has all of the operation's but the refs."""
     assert isinstance(op.result.type, RefType)
     ref = parents[0]
-    derived = replace(ref, type=op.result.type, element=None, strided=None)
+    derived = replace(ref, type=op.result.type, element=None, strided=None, masked=None)
+    if op.name == "mask_ref" and ref.is_dense:
+        derived.masked = ref, operands[op.operands[1]]
     if (ref.element or ref.strided) and op.name in _FORMS and all((*ref.type.shape, *op.result.type.shape)):
         if op.name == "bitcast_ref" and bit_width(ref.type.dtype) != bit_width(op.result.type.dtype):
             derived.strided, derived.parts = _packed(op, ref)

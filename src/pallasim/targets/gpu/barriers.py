@@ -68,7 +68,7 @@ def _expand_named_barrier(ex: Expander, op: Op) -> None:
 
 
 def _named_barrier(thread: GpuThread, site: Location, number: int, lanes: int, waits: int) -> None:
-    meet(thread, (thread.place[:3], number), thread.place.lanes, lanes, bool(waits))
+    meet(thread, (thread.place.block, number), thread.place.lanes, lanes, bool(waits))
 
 
 EXPANSIONS: dict[str, Callable[..., Any]] = {

@@ -19,7 +19,9 @@ from pallasim.targets.memory import Buffers, ChipThread
 
 
 class Grid:
-    def __init__(self, scheduler: Scheduler, buffers: Buffers, device: int, firsts: range, group: int) -> None:
+    def __init__(
+        self, scheduler: Scheduler, buffers: Buffers, device: int, firsts: range, group: int, idle: list["Cluster"]
+    ) -> None:
         """`firsts` has the first cluster of each series that is to run here."""
         self.scheduler = scheduler
         self.buffers = buffers
@@ -27,6 +29,7 @@ class Grid:
         self.device = device
         self.group = group
         self.resident = 0
+        self.idle = idle  # the device's clusters that have ended, whose threads and buffers serve again
         self._firsts = iter(firsts)
         self._stride = self.layout.series(scheduler.machine.conditions.seed)
 
@@ -48,44 +51,55 @@ class Grid:
             self.resident -= 1
             self.admit()
         else:
-            Cluster(self, series, number)
+            (self.idle.pop() if self.idle else Cluster(self)).start(self, series, number)
 
 
 class Cluster:
-    def __init__(self, grid: Grid, series: Iterator[int], number: int) -> None:
-        layout = grid.layout
-        self.grid = grid
-        self.series = series
-        self.position = layout.position(number)
+    def __init__(self, grid: Grid) -> None:
         self.buffers = Buffers(grid.buffers.job, grid.buffers)
         self.ended: dict[int, list[Buffer]] = {}  # by block: those whose scopes some thread has left
+        self._threads: dict[tuple[int, ...], GpuThread] = {}
+
+    def start(self, grid: Grid, series: Iterator[int], number: int) -> None:
+        layout = grid.layout
+        self.grid, self.series, self.number, self.position = grid, series, number, layout.position(number)
         self._running = len(layout.blocks) * layout.threads
+        self.buffers.reset()
+        self.ended.clear()
         for block in range(len(layout.blocks)):
             for warpgroup in range(layout.threads):
-                thread = GpuThread(self, GpuPlace(grid.device, number, block, warpgroup))
+                thread = self.thread(block, warpgroup)
                 grid.scheduler.spawn(thread, partial(self._run, thread))
+
+    def thread(self, block: int, warpgroup: int, warp: int = -1) -> "GpuThread":
+        grid, key = self.grid, (block, warpgroup, warp)
+        place = GpuPlace(grid.device, self.number, block, warpgroup, warp)
+        if key not in self._threads:
+            self._threads[key] = GpuThread(grid.scheduler, 0, self.buffers, place)
+        thread = self._threads[key]
+        thread.join(grid.scheduler, grid.layout.number(place, grid.group))
+        if thread.place.cluster != self.number:
+            thread.failed_cancel = None
+        thread.cluster, thread.place = self, place
+        return thread
 
     def _run(self, thread: "GpuThread") -> None:
         job, place = thread.job, thread.place
         if thread.machine.stop:
             thread.interrupt(job.kernel.site)
         block = job.layout.blocks[place.block]
-        job.programs[0](thread, place.device, *self.position, *block, place.warpgroup, *thread.operand_views())
+        job.programs[0](thread, place.device, *self.position, *block, place.warpgroup, *thread.operand_views)
         self._running -= 1
         if not self._running:
+            if not job.layout.has_scratch_in_gmem:
+                self.grid.idle.append(self)
             self.grid.go_on(self.series)
 
 
 class GpuThread(ChipThread):
     place: GpuPlace
+    cluster: Cluster
     failed_cancel: Location | None = None  # where it learnt that no cluster is left to take over
-
-    def __init__(self, cluster: Cluster, place: GpuPlace) -> None:
-        grid = cluster.grid
-        super().__init__(
-            grid.scheduler, grid.layout.name(place), grid.layout.number(place, grid.group), cluster.buffers, place
-        )
-        self.cluster = cluster
 
     @property
     def step(self) -> tuple[int, ...] | None:
@@ -100,10 +114,7 @@ def _expand_each_warp(ex: Expander, op: Op) -> None:
 def _each_warp(thread: GpuThread, site: Location, body: Callable[[GpuThread, int], None]) -> None:
     """The warps start together and the warpgroup goes on when all have finished."""
     finished = c_int64()
-    warps = thread.units.get("warps") or [
-        GpuThread(thread.cluster, thread.place._replace(warp=n)) for n in range(WARPS)
-    ]
-    thread.units["warps"] = warps
+    warps = [thread.cluster.thread(thread.place.block, thread.place.warpgroup, warp) for warp in range(WARPS)]
 
     def run(warp: GpuThread) -> None:
         warp.units["warpgroup"] = thread

@@ -2,7 +2,7 @@
 
 from pallasim.machine.machine import Machine
 from pallasim.machine.threads import Scheduler
-from pallasim.targets.gpu.grid import Grid
+from pallasim.targets.gpu.grid import Cluster, Grid
 from pallasim.targets.gpu.layout import GpuPlace
 from pallasim.targets.gpu.leftovers import HAVE_MET, RUNNING, initial_counts
 from pallasim.targets.memory import RunBuffers
@@ -14,6 +14,7 @@ class GpuExecution:
         self.buffers = RunBuffers(machine, job)
         self._machine = machine
         self._job = job
+        self._idle: dict[int, list[Cluster]] = {device: [] for device in job.devices}
         machine.steps_in_all = job.layout.clusters * len(job.devices)
         for device in job.devices:
             for allocation, counts in initial_counts(job, device):
@@ -24,7 +25,7 @@ class GpuExecution:
         firsts = (
             range(group, group + 1) if job.variant.split else range(job.layout.series(self._machine.conditions.seed))
         )
-        grids = [Grid(scheduler, self.buffers, device, firsts, group) for device in job.devices]
+        grids = [Grid(scheduler, self.buffers, device, firsts, group, self._idle[device]) for device in job.devices]
 
         def admit() -> None:
             for grid in grids:
@@ -35,6 +36,7 @@ class GpuExecution:
 
     def finish(self) -> None:
         job = self._job
+        self._idle.clear()
         if len(job.devices) > 1:
             job.left[HAVE_MET] = Leftover(None)
         for device, operands in job.devices.items():

@@ -17,6 +17,7 @@ WARPS = 4
 ARRIVAL = math.lcm(*range(1, 17))
 # The limits of one multiprocessor, from the CUDA programming guide's table of compute capabilities.
 _BLOCKS, _WARPGROUPS, _SMEM_RESERVED_FOR_A_BLOCK = 32, 16, 1024
+_HOLDERS = {"gmem": (0, 3), "warpgroup": (2, 4), "regs": (2, 5)}  # the fields of a place that tell them apart
 _BETWEEN_LAUNCHES = frozenset(["launch_dependents", "note_input"])
 
 
@@ -58,7 +59,7 @@ class GpuLayout(Layout):
         given_counts = any(each.type.holds != "data" for each in self.operands)
         self.is_self_contained = not (self.tracks_entry or given_counts or kernel.operations & _BETWEEN_LAUNCHES)
         self.seen_phases: dict[Allocation, Allocation] = {}  # see barriers.py
-        self._has_scratch_in_gmem = any(each.type.space == "gmem" for each in allocated)
+        self.has_scratch_in_gmem = any(each.type.space == "gmem" for each in allocated)
 
     def _blocks_per_core(self) -> int:
         """An upper bound, since registers are not counted. So a deadlock for want of room is certain."""
@@ -95,7 +96,7 @@ class GpuLayout(Layout):
         return min(self.clusters, self.resident_clusters if self.waits_for_blocks or not seed else 2)
 
     def groups(self, threads: int, seed: int) -> int:
-        talks = self._has_scratch_in_gmem or not self.is_self_contained or "peer" in self.kernel.operations
+        talks = self.has_scratch_in_gmem or not self.is_self_contained or "peer" in self.kernel.operations
         return self.series(seed) if self.only_fills_outputs and not talks else 1
 
     def is_tracked(self, allocation: Allocation, variant: Variant) -> bool:
@@ -108,7 +109,8 @@ class GpuLayout(Layout):
     def holder(self, allocation: Allocation, place: Place) -> Hashable:
         if allocation in self.operands or allocation.details in (GLOBAL, BARRIER_SEMAPHORES):
             return place[:1]
-        return place[: {"regs": 5, "warpgroup": 4}.get(allocation.type.space, 3)]
+        # What is on the chip belongs to one cluster, so the holder need not say which.
+        return place[slice(*_HOLDERS.get(allocation.type.space, (2, 3)))]
 
     def places_along(self, along: str, place: Place) -> Sequence[Place]:
         if along == "devices":

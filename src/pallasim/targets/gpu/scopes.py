@@ -29,7 +29,7 @@ def _expand_enter(ex: Expander, op: Op) -> None:
 
 def _enter(thread: GpuThread, site: Location) -> None:
     layout, place = thread.job.layout, thread.place
-    if not meet(thread, (place[:3], None), 1, layout.threads):
+    if not meet(thread, (place.block, None), 1, layout.threads):
         return
     for buffer in thread.cluster.ended.pop(place.block, ()):
         if buffer.key.type.holds == "barrier":  # whatever phases the old scope left count as seen

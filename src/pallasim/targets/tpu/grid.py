@@ -29,10 +29,8 @@ _KEEP_STATE = ("prng_seed", "prng_bits", "mxu_push", "mxu_multiply", "mxu_pop", 
 class Core(ChipThread):
     position: np.ndarray | None = None  # in a grid: the number of steps begun, and the indices of the latest
 
-    def __init__(
-        self, scheduler: Scheduler, name: str, number: int, buffers: Buffers, place: Place, group: int
-    ) -> None:
-        super().__init__(scheduler, name, number, buffers, place)
+    def __init__(self, scheduler: Scheduler, number: int, buffers: Buffers, place: Place, group: int) -> None:
+        super().__init__(scheduler, number, buffers, place)
         self.group = group
 
     @property

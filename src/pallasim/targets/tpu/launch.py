@@ -10,7 +10,6 @@ from pallasim.targets.target import Job
 from pallasim.targets.tpu.cores import never_launched
 from pallasim.targets.tpu.grid import Core
 from pallasim.targets.tpu.handles import PREVIOUS_LAUNCH, Count, assign_handles, lasting_semaphores
-from pallasim.targets.tpu.layout import core_name
 from pallasim.targets.tpu.matrix_units import check_drained
 
 
@@ -31,7 +30,7 @@ class TpuExecution:
         buffers = Buffers(job, self.buffers)
         for number in layout.numbers([*job.devices], group if job.variant.split else None):
             place = layout.places[number]
-            core = Core(scheduler, core_name(place), 0 if job.variant.split else number, buffers, place, group)
+            core = Core(scheduler, 0 if job.variant.split else number, buffers, place, group)
             if layout.lasting:
                 self._restore_counts(core)
             if place[1] in self._programs:
@@ -50,5 +49,5 @@ class TpuExecution:
 
 def _run(program: Callable[..., None], core: Core) -> None:
     device, _, indices = core.place
-    program(core, device, *indices, *core.operand_views())
+    program(core, device, *indices, *core.operand_views)
     check_drained(core)

@@ -20,10 +20,6 @@ _COPIES = frozenset(["dma_start", "gather_start", "scatter_start"])
 _WINDOWS = frozenset(["input_window", "output_window"])
 
 
-def core_name(place: Place) -> str:
-    return f"device {place[0]}, {CORE_NAMES[place[1]].format(*place[2])}"
-
-
 class TpuLayout(Layout):
     """A core's place is its device, its kind and its indices. Its number counts through the cores of all devices."""
 
@@ -109,6 +105,9 @@ class TpuLayout(Layout):
     def has_ordering(self, variant: Variant) -> bool:
         """Whether there is anything to analyse."""
         return any(each.type.holds != "data" or self.is_tracked(each, variant) for each in self.kernel.uses)
+
+    def name(self, place: Place) -> str:
+        return f"device {place[0]}, {CORE_NAMES[place[1]].format(*place[2])}"
 
     def holder(self, allocation: Allocation, place: Place) -> Hashable:
         space = allocation.type.space

@@ -13,7 +13,7 @@ from pallasim.ordering.semaphores import Semaphore
 from pallasim.ordering.threads import Analysis, ClockedThread
 from pallasim.targets.common import element_names, objects, stand_in, tracked_operands
 from pallasim.targets.target import Job, Place
-from pallasim.targets.tpu.layout import TpuLayout, core_name
+from pallasim.targets.tpu.layout import TpuLayout
 from pallasim.targets.tpu.ordering.transfers import Transfers
 
 
@@ -40,7 +40,7 @@ class Device:
 
 class ClockedCore(ClockedThread):
     def __init__(self, analysis: Analysis, device: Device, place: Place) -> None:
-        super().__init__(analysis, core_name(place))
+        super().__init__(analysis, device.layout.name(place))
         self.device = device
         self.place = place
         _, self.kind, self.indices = place
