@@ -55,42 +55,42 @@ class Reader:
         return list(replay.analysis.findings)
 
 
-class GroupLog:
+class GroupLog(Log):
     """The log of one group, which is analysed as it grows once it is too long to be compared as a whole."""
 
     def __init__(self, reader: Reader, machine: Machine, group: int) -> None:
+        super().__init__()
         self.group = group
-        self.log = Log(self._consume)
         self._reader = reader
         self._machine = machine
         self._replay: Replay | None = None
-        self._stored = StoredLog(self.log.objects)
+        self._stored = StoredLog(self.objects)
 
-    def _consume(self, log: Log) -> None:
-        self._replay = self._replay or self._reader.replay(self.group, log.objects, {})
-        chunk = log.take()
+    def consume(self) -> None:
+        if self._read().halted:
+            raise Halted
+
+    def _read(self) -> Replay:
+        self._replay = self._replay or self._reader.replay(self.group, self.objects, {})
+        chunk = self.take()
         if not self._reader.job.variant.split and self._reader.job.layout.has_signals:
             self._stored.add(chunk)
         self._replay.read(chunk)
-        if self._replay.halted and log is self.log:
-            raise Halted
+        return self._replay
 
     def digest(self) -> bytes | None:
         """Equal for logs with the same findings, if that can be told."""
         job = self._reader.job
-        if self._replay or self.log.objects or job.variant.observed or not job.layout.is_self_contained:
+        if self._replay or self.objects or job.variant.observed or not job.layout.is_self_contained:
             return None
-        return hashlib.sha256(self.log.words).digest()
+        return hashlib.sha256(self.words).digest()
 
     def verdict(self, finished: bool) -> Verdict:
-        log, self.log = self.log, None  # type: ignore[assignment]
-        self._consume(log)
-        replay, reader, job = self._replay, self._reader, self._reader.job
-        assert replay
+        replay, reader, job = self._read(), self._reader, self._reader.job
         while replay.analysis.new_late_signals and not self._machine.stop:
             late_signals = _joined(replay.analysis.late_signals, replay.analysis.new_late_signals)
             replay.finish(False)
-            replay = reader.replay(self.group, log.objects, late_signals)
+            replay = reader.replay(self.group, self.objects, late_signals)
             self._stored.read_into(replay, lambda: self._machine.stop)
         analysis = replay.analysis
         if not job.layout.is_self_contained:

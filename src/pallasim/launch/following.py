@@ -99,7 +99,7 @@ def follow(
     key = frozenset(call.spoilt), kept, tuple(map(bool, marks))
     if key not in variants:
         variants[key] = compile_body(kernel, _needed_part(run, chip), _OPERATIONS)
-    scheduler = Scheduler(machine, Log(Log.take))  # XLA's operations cannot race
+    scheduler = Scheduler(machine, Log())  # XLA's operations cannot race
     program = _Device(scheduler, run, {})
     if not scheduler.run(partial(scheduler.spawn, program, partial(variants[key], program))):
         raise Lost("it did not reach the program's end")

@@ -102,7 +102,7 @@ class Runner:
 
             def execute(group: int) -> tuple[GroupLog, bool]:
                 log = GroupLog(reader, machine, group)
-                scheduler, machine.log = Scheduler(machine, log.log), None if groups else log.log
+                scheduler, machine.log = Scheduler(machine, log), None if groups else log
                 self._watcher.watch_scheduler(scheduler)
                 return log, scheduler.run(partial(execution.start, scheduler, group))
 

@@ -1,1 +1,1 @@
-"""Writes LLVM text and compiles it. Only `jit` and `processors.host` load LLVM itself."""
+"""Writes LLVM text and compiles it."""

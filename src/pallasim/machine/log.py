@@ -5,7 +5,6 @@ in `objects`, and named by its position there.
 """
 
 from array import array
-from collections.abc import Callable
 
 # The records that the machine writes itself. The numbers from `FIRST_OPERATION` on stand for places in the program.
 THREAD = 0  # number: the thread that the next records are of
@@ -22,21 +21,20 @@ CHUNK = 1 << 17
 
 
 class Log:
-    """`consume` takes the words whenever there are more than `limit`."""
-
-    __slots__ = ("_thread", "consume", "limit", "objects", "words")
-
-    def __init__(self, consume: Callable[["Log"], object], limit: int = CHUNK) -> None:
+    def __init__(self) -> None:
         self.words = array("q")
         self.objects: list[object] = []
-        self.consume = consume
-        self.limit = limit
+        self.limit = CHUNK
         self._thread = -1
 
     def write(self, *words: int) -> None:
         self.words.extend(words)
         if len(self.words) > self.limit:
-            self.consume(self)
+            self.consume()
+
+    def consume(self) -> None:
+        """Takes the words whenever there are more than `limit`. A log that nobody reads just drops them."""
+        self.take()
 
     def keep(self, kept: object) -> int:
         self.objects.append(kept)

@@ -133,7 +133,7 @@ class _Activation:
             self._words[LOG_END], log = self._log_start, self._thread.log
             log.words.frombytes(self._bytes[self._log_start : end])
             if len(log.words) > log.limit:
-                log.consume(log)
+                log.consume()
 
     def serve(self, number: int) -> None:
         """An exception cannot pass through native code, which returns instead; `run` then raises it."""

@@ -83,6 +83,11 @@ class Cluster:
         thread.cluster, thread.place = self, place
         return thread
 
+    def dismantle(self) -> None:
+        """With no cycle left, its memory is freed at once."""
+        self._threads.clear()
+        del self.grid
+
     def _run(self, thread: "GpuThread") -> None:
         job, place = thread.job, thread.place
         if thread.machine.stop:
@@ -91,9 +96,11 @@ class Cluster:
         job.programs[0](thread, place.device, *self.position, *block, place.warpgroup, *thread.operand_views)
         self._running -= 1
         if not self._running:
-            if not job.layout.has_scratch_in_gmem:
+            self.grid.go_on(self.series)  # not with this cluster's threads, since one of them is still running
+            if job.layout.has_scratch_in_gmem:
+                self.dismantle()
+            else:
                 self.grid.idle.append(self)
-            self.grid.go_on(self.series)
 
 
 class GpuThread(ChipThread):

@@ -36,7 +36,8 @@ class GpuExecution:
 
     def finish(self) -> None:
         job = self._job
-        self._idle.clear()
+        for cluster in (each for idle in self._idle.values() for each in idle):
+            cluster.dismantle()
         if len(job.devices) > 1:
             job.left[HAVE_MET] = Leftover(None)
         for device, operands in job.devices.items():
