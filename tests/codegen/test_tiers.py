@@ -22,7 +22,7 @@ STATES = ["idle", "idle", "unwritten", "half written", "source", "target"]
 
 
 class RandomProgram(Sketch):
-    """Loops, branches and copies over six buffers.
+    """Loops, branches and copies over eight buffers.
 
     With `faulty`, indices may leave them, promises may be false, and buffers may be unwritten or have a copy in flight.
     """
@@ -31,11 +31,13 @@ class RandomProgram(Sketch):
         super().__init__()
         self.random, self.faulty = random.Random(seed), faulty
         self.refs = [self.ref((ROWS, COLUMNS), dtype) for dtype in DTYPES * 2]
+        self.packed = self.ref((2 * ROWS, COLUMNS), DTYPES[2])
+        self.table = self.ref((ROWS, COLUMNS), INT32, "hbm")
         self.semaphore, background = self.semaphores(2, "dma")
-        self.states = self.random.choices(STATES if faulty else ["idle"], k=6)
+        self.states = self.random.choices(STATES if faulty else ["idle"], k=8)
         in_flight = [
             self.start_copy(ref, state, background)
-            for ref, state in zip(self.refs, self.states, strict=True)
+            for ref, state in zip(self.outputs, self.states, strict=True)
             if state in ("source", "target")
         ]
         self.visible = []
@@ -61,6 +63,17 @@ class RandomProgram(Sketch):
         if self.faulty and self.random.random() < 0.3:
             self.emit("discard", [source])
         self.emit("free", [scratch])
+
+    def gather(self):
+        """The table is the one ref that nothing writes, so that its rows need not be logged."""
+        indices = self.position(ROWS, self.random.choice([2, 4]), (16,))
+        rows = self.value("slice", [indices], typed((3,), INT32), key=(slice(3),))
+        if self.random.random() < 0.5:
+            self.store(in_memory := self.scratch((3,), INT32), rows)
+            rows = in_memory
+        target = self.index(self.refs[0], [(self.position(2, 2), constant(3), 1)])
+        self.emit("gather_start", [self.table, target, rows, self.semaphore], add=False, ignored=None)
+        self.emit("dma_wait", [target, self.semaphore])
 
     def any_type(self):
         return typed(self.random.choice(SHAPES), self.random.choice(DTYPES))
@@ -138,7 +151,7 @@ class RandomProgram(Sketch):
 
     def view(self, type, depth, may_mask=True):
         ref, shape = self.random.choice([each for each in self.refs if each.type.dtype == type.dtype]), type.shape
-        form = self.random.choice(["plain", "plain", "plain", "nested", "strided", "gather", "reshaped"])
+        form = self.random.choice(["plain", "plain", "plain", "nested", "strided", "gather", "reshaped", "reshaped"])
         if len(shape) == 2:
             row = self.position(ROWS - shape[0] + 1, depth), constant(shape[0]), 1
         else:
@@ -161,7 +174,12 @@ class RandomProgram(Sketch):
     def disguised(self, ref):
         """A view of the same shape and type, made by a detour."""
         type, dtype = ref.type, ref.type.dtype
-        match self.random.randrange(4):
+        match self.random.randrange(6):
+            case 4:
+                ref = self.value("reshape_ref", [ref], replace(type, shape=(COLUMNS, ROWS)))
+                return self.value("transpose_ref", [ref], type, permutation=(1, 0))
+            case 5 if dtype == INT32:
+                return self.value("bitcast_ref", [self.packed], type, axis=0)
             case 0:
                 ref = self.value("reshape_ref", [ref], replace(type, shape=(2, 2, COLUMNS)))
             case 1:
@@ -178,8 +196,8 @@ class RandomProgram(Sketch):
         for _ in range(self.random.randint(1, 2)):
             if nesting < 2 and self.random.random() < 0.5:
                 self.random.choice([self.counted_loop, self.while_loop, self.branch])(nesting)
-            if self.random.random() < 0.3:
-                self.copy()
+            if self.random.random() < 0.4:
+                self.random.choice([self.copy, self.copy, self.gather])()
             type = self.visible[-1].type if self.visible and self.visible[-1].type.dtype != BOOL else self.any_type()
             value = self.pick(type)
             self.emit(self.random.choice(["store", "store", "store_add"]), [self.view(type, 2), value])

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from pallasim.codegen.native import claims, forms, masks, products, refs
 from pallasim.codegen.native.accesses import Access, read
@@ -115,8 +116,9 @@ def copy(context: Context, op: Op) -> None:
 
 
 def copy_rows(context: Context, op: Op) -> None:
-    table, target, indices = map(context.values.__getitem__, op.operands)
-    is_ref, count, assembly = isinstance(indices, Ref), op.operands[2].type.shape, context.assembly
+    (table, target), given = map(context.values.__getitem__, op.operands[:2]), op.operands[2]
+    is_ref, count, assembly = isinstance(given.type, RefType), given.type.shape, context.assembly
+    indices: Any = context.values[given] if is_ref else context.array(given)
 
     def row_of(ref: Ref, number: Lanes) -> Ref:
         first = refs.Element(ref.first.address + number * ref.strides[0])
