@@ -42,5 +42,7 @@ class Garbage:
             for listener in self.on_origin:
                 listener(site)
         if cause.reason == "out-of-range" and site not in self.out_of_range:
-            self.out_of_range[site] = describe()
+            if self.trails.before_new:
+                self.trails.before_new(lambda: site in self.out_of_range)
+            self.out_of_range.setdefault(site, describe())
         return self.trails.start((site, buffer, cause), dtype, describe)
