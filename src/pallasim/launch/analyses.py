@@ -27,7 +27,7 @@ class Verdict:
     needs_exact: set[Location]
     raced: set[str]
     halted: bool
-    is_complete: bool  # false if the launch was stopped before every late signal was known
+    is_complete: bool  # false if the launch was stopped, perhaps before the end of the last pass
 
     @property
     def says_something(self) -> bool:
@@ -101,7 +101,7 @@ class GroupLog(Log):
                 replace(reader, job=later, watch=None).findings_with, self._stored, analysis.late_signals
             )
         replay.finish(finished)
-        found, is_complete = list(analysis.findings), not analysis.new_late_signals
+        found, is_complete = list(analysis.findings), not self._machine.stop
         return Verdict(self.group, found, analysis.needs_exact, analysis.raced, replay.halted, is_complete)
 
 

@@ -138,7 +138,8 @@ class StoredLog:
     def read_into(self, replay: Replay, is_stopped: Callable[[], object]) -> None:
         for packed in self._older:
             if is_stopped():
-                raise Halted
+                replay.halted = True
+                return
             replay.read(array("q", zlib.decompress(packed)))
         if self._latest:
             replay.read(self._latest)
