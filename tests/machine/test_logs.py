@@ -93,6 +93,20 @@ def test_the_last_iteration_of_a_loop_reaches_a_copy_in_flight(index, bug):
 
 @both_tiers
 @both
+def test_an_index_that_wraps_around_before_it_is_clamped(name, bug):
+    def kernel(integers, x, out, buffer, arrived):
+        pltpu.sync_copy(x, buffer)
+        refill = pltpu.make_async_copy(x.at[integers[1]], buffer.at[integers[1]], arrived)
+        refill.start()  # !
+        pl.loop(0, integers[0])(lambda i: out.set(buffer[jnp.maximum(jnp.minimum(i * 2**30, 7), 0)]))  # !
+        refill.wait()
+
+    with tier(name):
+        simulate(steered(kernel), 3, 6 + bug).is_clean_unless(bug, "read-before-wait", X[0])
+
+
+@both_tiers
+@both
 def test_a_copy_that_is_in_flight_from_the_first_chunk_to_the_last(name, bug, reads):
     def kernel(slot, x, out, buffer, arrived):
         first = pltpu.make_async_copy(x.at[0], buffer.at[0], arrived)

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from pallasim.dtypes import INT32
 from pallasim.ir import Block, Builder, Op, RefType, Value, constant
 from pallasim.ir.builder import Position, positions_of
 
-_Bounds = tuple[Value, Value]  # the least and the greatest
+_Bounds = tuple[Value, Value]  # the least and the greatest, in a type so wide that they never wrap around
+_WIDE, _RANGE = np.dtype(np.int64), np.iinfo(INT32)
 
 
 def rough_view(builder: Builder, ref: Value, loop: Op | None, opaque: Mapping[Value, Op]) -> tuple[Value, bool] | None:
@@ -53,7 +56,8 @@ class _Footprint:
                 reach = b.arithmetic("add", b.arithmetic("mul", b.arithmetic("sub", counts[1], 1), stride), 1)
                 low = b.arithmetic("max", first[0], 0)
                 high = b.arithmetic("min", b.arithmetic("add", first[1], reach), size)
-                positions.append((low, b.arithmetic("max", b.arithmetic("sub", high, low), 0), 1))
+                count = b.arithmetic("max", b.arithmetic("sub", high, low), 0)
+                positions.append((b.convert(low, INT32), b.convert(count, INT32), 1))
             else:
                 positions.append((constant(0), constant(size), 1))
         return positions
@@ -61,14 +65,18 @@ class _Footprint:
     def _bounds(self, value: Value) -> _Bounds | None:
         if value.type.shape or value.type.dtype != INT32:
             return None
-        if value not in self.varying:
-            return value, value
         if value not in self._known:
-            self._known[value] = self._derive(value)
+            fixed = None if value in self.varying else self._builder.convert(value, _WIDE)
+            self._known[value] = (fixed, fixed) if fixed else self._derive(value)
         return self._known[value]
 
+    def _unless_wrapped(self, low: Value, high: Value) -> _Bounds:
+        """A result that wraps around can be anything, and a clamp or a branch may still keep the access in range."""
+        b = self._builder
+        fits = b.arithmetic("and", b.compare("ge", low, _RANGE.min), b.compare("le", high, _RANGE.max))
+        return b.select(fits, low, constant(_RANGE.min, _WIDE)), b.select(fits, high, constant(_RANGE.max, _WIDE))
+
     def _derive(self, value: Value) -> _Bounds | None:
-        """Arithmetic that wraps around would take an index out of range, which is a fault of its own."""
         b, op = self._builder, self._counted.get(value) or value.definition
         if value in self._counted:
             lower, upper = map(self._bounds, self._counted[value].operands[:2])
@@ -86,6 +94,7 @@ class _Footprint:
             low = high = corners[0]
             for corner in corners[1:]:
                 low, high = b.arithmetic("min", low, corner), b.arithmetic("max", high, corner)
-            return low, high
+            return self._unless_wrapped(low, high)
         right = right[::-1] if op.name == "sub" else right
-        return b.arithmetic(op.name, left[0], right[0]), b.arithmetic(op.name, left[1], right[1])
+        ends = b.arithmetic(op.name, left[0], right[0]), b.arithmetic(op.name, left[1], right[1])
+        return ends if op.name in ("min", "max") else self._unless_wrapped(*ends)
