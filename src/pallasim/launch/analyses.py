@@ -27,7 +27,7 @@ class Verdict:
     needs_exact: set[Location]
     raced: set[str]
     halted: bool
-    is_complete: bool  # false if the launch was stopped, perhaps before the end of the last pass
+    is_complete: bool  # false if the launch was stopped meanwhile
 
     @property
     def says_something(self) -> bool:
@@ -40,17 +40,20 @@ class Reader:
     compiled: Compiled
     job: Job
     watch: Callable[[Analysis], None] | None = None
+    is_stopped: Callable[[], object] = bool
 
     def replay(self, group: int, objects: list[Any], late_signals: LateSignals) -> Replay:
         analysis, variant = Analysis(self.job.chip.name, late_signals), self.job.variant
         analysis.isolate, analysis.exact = variant.isolate, variant.exact
         if self.watch:
             self.watch(analysis)
-        return Replay(analysis, self.target.checker(analysis, self.job, group), self.compiled.records, objects)
+        return Replay(
+            analysis, self.target.checker(analysis, self.job, group), self.compiled.records, objects, self.is_stopped
+        )
 
     def findings_with(self, log: StoredLog, known: LateSignals, more: LateSignals) -> list[Finding]:
         replay = self.replay(0, log.objects, _joined(known, more))
-        log.read_into(replay, bool)
+        log.read_into(replay)
         replay.finish(True)
         return list(replay.analysis.findings)
 
@@ -83,7 +86,7 @@ class GroupLog(Log):
         job = self._reader.job
         if self._replay or self.objects or job.variant.observed or not job.layout.is_self_contained:
             return None
-        return hashlib.sha256(self.words).digest()
+        return hashlib.sha256(self.words).digest() + bytes(str([*job.devices]), "ascii")
 
     def verdict(self, finished: bool) -> Verdict:
         replay, reader, job = self._read(), self._reader, self._reader.job
@@ -91,14 +94,16 @@ class GroupLog(Log):
             late_signals = _joined(replay.analysis.late_signals, replay.analysis.new_late_signals)
             replay.finish(False)
             replay = reader.replay(self.group, self.objects, late_signals)
-            self._stored.read_into(replay, lambda: self._machine.stop)
+            self._stored.read_into(replay)
         analysis = replay.analysis
         if not job.layout.is_self_contained:
             # It may be kept for the next launch, so it holds none of XLA's buffers.
             later = replace(job, devices=dict.fromkeys(job.devices, Operands((), ())), left={}, analyse_again=None)
             later.inherited = {key: each for key, each in job.inherited.items() if not each.is_transient}
             job.analyse_again = partial(
-                replace(reader, job=later, watch=None).findings_with, self._stored, analysis.late_signals
+                replace(reader, job=later, watch=None, is_stopped=bool).findings_with,
+                self._stored,
+                analysis.late_signals,
             )
         replay.finish(finished)
         found, is_complete = list(analysis.findings), not self._machine.stop

@@ -98,7 +98,7 @@ class Runner:
             compiled = executable.compiled(variant)
             job = Job(executable.layout, variant, compiled.programs, self.devices, self._inherited)
             execution, verdicts = executable.target.execution(machine, job), Verdicts(compiled)
-            reader = Reader(executable.target, compiled, job, self._watcher.watch_analysis)
+            reader = Reader(executable.target, compiled, job, self._watcher.watch_analysis, lambda: machine.stop)
 
             def execute(group: int) -> tuple[GroupLog, bool]:
                 log = GroupLog(reader, machine, group)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import operator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pallasim.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, UINT32, is_float, is_signed, unsigned
 from pallasim.llvm import numpy_loops
-
-if TYPE_CHECKING:
-    from pallasim.llvm.assembly import Assembly
 
 WIDEST = 64  # lanes at a time. Half as many compile a quarter faster, and run up to a third slower
 WORD = np.dtype(np.int64)
@@ -42,8 +39,8 @@ def _comparison(floats: str, integers: str) -> Any:
 class Lanes:
     """Where lanes of different widths meet, one is a scalar and is repeated. So is a Python number."""
 
-    def __init__(self, assembly: Assembly, name: str, dtype: np.dtype, width: int = 1) -> None:
-        self.assembly = assembly
+    def __init__(self, assembly: Any, name: str, dtype: np.dtype, width: int = 1) -> None:
+        self.assembly = assembly  # an `Assembly`, which is built on this class
         self.name = name
         self.dtype = dtype
         self.width = width
@@ -52,7 +49,7 @@ class Lanes:
         self.type = llvm_type(dtype, width)
 
     @staticmethod
-    def of(assembly: Assembly, value: Any, dtype: np.dtype) -> Lanes:
+    def of(assembly: Any, value: Any, dtype: np.dtype) -> Lanes:
         if dtype.kind == "f" and dtype in (FLOAT32, FLOAT64):  # LLVM spells a float as the double that equals it
             return Lanes(assembly, f"0x{np.float64(dtype.type(value)).view(np.uint64):016X}", dtype)
         number = value if isinstance(value, int) else np.asarray(value, dtype).view(unsigned(dtype))

@@ -7,12 +7,9 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from pallasim.llvm.assembly import Assembly
 
 ARRAY_DATA = object.__basicsize__
 ARRAY_STRIDES = ARRAY_DATA + 24  # after the data, the rank and the shape
@@ -36,7 +33,7 @@ class _Ufunc(ctypes.Structure):
 
 
 def call(
-    assembly: Assembly,
+    assembly: Any,
     ufunc: np.ufunc,
     dtype: np.dtype,
     addresses: Sequence[Any],

@@ -1,5 +1,6 @@
 """Reads a log, record by record, into an analysis."""
 
+import time
 import zlib
 from array import array
 from collections.abc import Callable, Sequence
@@ -10,6 +11,9 @@ from pallasim.findings import Finding, Location
 from pallasim.machine.machine import Halted
 from pallasim.ordering.deadlocks import Deadlock, waiting_table
 from pallasim.ordering.threads import Analysis, ClockedThread
+
+_WORDS_BETWEEN_POLLS = 1024
+_PATIENCE = 2.0  # seconds
 
 
 class RecordType(Protocol):
@@ -38,7 +42,16 @@ class _Builtin:
 
 
 class Replay:
-    def __init__(self, analysis: Analysis, checker: Checker, types: Sequence[RecordType], objects: list[Any]) -> None:
+    def __init__(
+        self,
+        analysis: Analysis,
+        checker: Checker,
+        types: Sequence[RecordType],
+        objects: list[Any],
+        is_stopped: Callable[[], object],
+    ) -> None:
+        self._is_stopped = is_stopped
+        self._gives_up_at: float | None = None
         self.analysis = analysis
         self.halted = False
         self._checker = checker
@@ -54,14 +67,24 @@ class Replay:
         words, types, at = chunk.tolist(), self._types, 0
         try:
             while at < len(words) and not self.halted:
-                type = types[words[at]]
-                following = at + type.size
-                type.replay(self._thread, *words[at + 1 : following])
-                at = following
+                self._check_time()
+                end = min(at + _WORDS_BETWEEN_POLLS, len(words))
+                while at < end:
+                    type = types[words[at]]
+                    following = at + type.size
+                    type.replay(self._thread, *words[at + 1 : following])
+                    at = following
         except Halted:
             self.halted = True
-            if not self.analysis.stopped and self._thread.waiting:
+            if not self.analysis.stopped and self._thread and self._thread.waiting and not self._is_stopped():
                 self._deadlocked(self._thread, only=[self._thread])
+
+    def _check_time(self) -> None:
+        """The end of a log that was cut short says where the launch was, so it is worth a little patience."""
+        if self._is_stopped():
+            self._gives_up_at = self._gives_up_at or time.monotonic() + _PATIENCE
+            if time.monotonic() > self._gives_up_at:
+                raise Halted
 
     def finish(self, finished: bool) -> None:
         self.analysis.muted = False
@@ -135,11 +158,8 @@ class StoredLog:
             self._older.append(zlib.compress(self._latest, 1))
         self._latest = chunk
 
-    def read_into(self, replay: Replay, is_stopped: Callable[[], object]) -> None:
+    def read_into(self, replay: Replay) -> None:
         for packed in self._older:
-            if is_stopped():
-                replay.halted = True
-                return
             replay.read(array("q", zlib.decompress(packed)))
         if self._latest:
             replay.read(self._latest)
