@@ -1,11 +1,10 @@
 """Rough costs in nanoseconds, for choosing a tier. A wrong estimate costs time and changes no result."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pallasim.codegen import dataflow, numerics
-from pallasim.codegen.native import forms
 from pallasim.codegen.source import is_python_scalar
 from pallasim.ir import MARKS, ArrayType, Block, Op, RefType, Value
 
@@ -43,12 +42,13 @@ class Cost:
 
 
 class Costs:
-    def __init__(self) -> None:
+    def __init__(self, has_native_form: Callable[[Op], bool]) -> None:
+        self._has_native_form = has_native_form
         self._known: dict[Op, Cost] = {}
 
     def of(self, op: Op) -> Cost:
         if op not in self._known:
-            self._known[op] = self._of_control(op) if op.regions else _of_plain(op)
+            self._known[op] = self._of_control(op) if op.regions else _of_plain(op, self._has_native_form)
         return self._known[op]
 
     def _of_control(self, op: Op) -> Cost:
@@ -68,12 +68,12 @@ def saving(costs: Costs, ops: Iterable[Op]) -> float:
     return sum(costs.of(op).saving for op in ops)
 
 
-def _of_plain(op: Op) -> Cost:
+def _of_plain(op: Op, has_native_form: Callable[[Op], bool]) -> Cost:
     if dataflow.is_folded(op):
         return Cost(True, 0, 0)
     scale = 3 if any(each and each.type.shape and size(each) > 16 for each in (*op.operands, *op.results)) else 1
     compiling = 30e3 if op.signature.effect == "view" else scale * (250e3 if op.name in _MOVE_DATA else 70e3)
-    return Cost(_moves_only_data(op), _saving(op), compiling)
+    return Cost(_moves_only_data(op), _saving(op, has_native_form), compiling)
 
 
 def _moves_only_data(op: Op) -> bool:
@@ -89,7 +89,7 @@ def _is_data(value: Value) -> bool:
     return (type.dtype.kind not in "Oc" and all(type.shape)) if isinstance(type, ArrayType) else type == MARKS
 
 
-def _saving(op: Op) -> float:
+def _saving(op: Op, has_native_form: Callable[[Op], bool]) -> float:
     if op.signature.effect == "view":
         return 400
     if "guards" in op.attributes:
@@ -107,7 +107,7 @@ def _saving(op: Op) -> float:
         return 30_000 if scattered else 2000 * (op.name == "store_add") + 400 + 0.03 * elements
     if op.name in ("multiple_of", "assert"):
         return 200
-    if op.signature.effect not in ("pure", "elementwise") or not forms.has_form(op):
+    if op.signature.effect not in ("pure", "elementwise") or not has_native_form(op):
         return -ESCAPE - 0.2 * elements
     if all(is_python_scalar(value.type) for value in values):
         return 50

@@ -15,12 +15,12 @@ Compile = Callable[[list[Op], list[Value], list[Value]], Callable[..., Any]]
 
 
 class ProgramFacts:
-    def __init__(self, kernel: Kernel, body: Block, operations: Operations, fragment: Compile) -> None:
+    def __init__(self, kernel: Kernel, body: Block, operations: Operations, fragment: Compile, costs: Costs) -> None:
         self.body = body
         self.operations = operations
         self.fragment = fragment
         self.name = kernel.name
-        self.costs = Costs()
+        self.costs = costs
         pairs = [(kernel.inputs[position], kernel.outputs[output]) for position, output in kernel.aliases.items()]
         self._aliased = frozenset().union(*pairs)
         self.writable = kernel.written.union(self._aliased, *map(self.written_by, body.walk()))

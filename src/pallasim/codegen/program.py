@@ -5,10 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from pallasim.codegen import dataflow, garbage_reach
+from pallasim.codegen.costs import Costs
 from pallasim.codegen.emitter import fragment, python_function
 from pallasim.codegen.expressions import expression
 from pallasim.codegen.facts import Operations, ProgramFacts
 from pallasim.codegen.garbage_pass import with_marks
+from pallasim.codegen.native import forms
 from pallasim.codegen.source import Source
 from pallasim.ir import Block, Kernel
 from pallasim.ir.simplify import merge_repeats, remove_unused, sink_views
@@ -28,7 +30,8 @@ def compile_body(kernel: Kernel, body: Block, operations: Operations) -> Callabl
     merge_repeats(body)
     remove_unused(body, set())
     sink_views(body)
-    return python_function(ProgramFacts(kernel, body, operations, partial(fragment, kernel.name, operations)), body)
+    facts = ProgramFacts(kernel, body, operations, partial(fragment, kernel.name, operations), Costs(forms.has_form))
+    return python_function(facts, body)
 
 
 def _fold_constants(body: Block, operations: Operations) -> None:

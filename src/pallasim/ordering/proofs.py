@@ -52,6 +52,7 @@ class Proof:
         "_learned",
         "_queues",
         "_totals",
+        "knows",
         "late_total",
         "proved_copy_at",
         "seen",
@@ -62,6 +63,7 @@ class Proof:
     def __init__(self) -> None:
         self.slot = -1
         self.seen = 0  # how many of the semaphore's signals it has been given
+        self.knows = 0  # how many of the first ones it is ordered after
         self.waited_at = self.proved_copy_at = 0
         self.late_total = 0
         self._queues: dict[int, deque[Signal]] = {}  # by sender, in the order sent

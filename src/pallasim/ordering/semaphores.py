@@ -9,12 +9,13 @@ from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.ordering.accesses import complete
-from pallasim.ordering.clocks import covers
+from pallasim.ordering.clocks import Clock, covers, join
 from pallasim.ordering.proofs import Epoch, Proof, Signal
 from pallasim.ordering.shadow import Access
 from pallasim.ordering.threads import ClockedThread, Wait
 
 _SIGNALS_NAMED = 32
+_LEARNT_SINGLY = 16  # signals; a waiter that has more to learn of takes them together
 
 
 class Semaphore:
@@ -33,6 +34,10 @@ class Semaphore:
         self._plain: list[Signal] = []  # the latest other signals since it was last zero
         self._log: list[Signal] = []  # from other threads; an owner empties it as it reads it
         self._proofs: dict[int, Proof] = {}  # by the waiter's slot, or just the owner's
+        # So that thousands of threads can wait: what the first so many of `_log` know together, and the waits that no
+        # later one is known to follow.
+        self._together: tuple[int, Clock] = 0, {}
+        self._last_waits: list[Epoch] = []
         self._unsent: dict[Epoch, Signal] | None = None  # the late signals that an earlier pass met
         self._last_wait: tuple[Location, int] | None = None
         self._inconclusive = False
@@ -55,6 +60,8 @@ class Semaphore:
             signal.clock = thread.release()
             signal.time = signal.clock[signal.slot]
             self._log.append(signal)
+            if (own := self._proofs.get(thread.slot)) and own.knows >= self._together[0]:
+                self._together = own.knows, {}  # this signal says as much
             if self._proofs:
                 self._note_if_late(thread, signal)
             elif thread.analysis.late_signals:
@@ -89,6 +96,8 @@ class Semaphore:
 
     def is_contested_by(self, signal: Signal) -> bool:
         """Whether some wait that has passed would have proved less, had this signal come before it."""
+        if not self.owner and all(signal.clock.get(slot, 0) >= time for slot, time in self._last_waits):
+            return False
         return any(proof.is_contested_by(signal) for proof in self._proofs.values())
 
     @property
@@ -120,7 +129,14 @@ class Semaphore:
         if self.owner:
             fresh, self._log = self._log, []
         else:
-            fresh, proof.seen = self._log[proof.seen :], len(self._log)
+            is_plain = not spare and not thread.analysis.late_signals
+            many = is_plain and len(self._log) - proof.seen > _LEARNT_SINGLY
+            fresh, proof.seen = [self._all_signals()] if many else self._log[proof.seen :], len(self._log)
+            proof.knows = proof.seen if is_plain else proof.knows
+            waits = self._last_waits
+            while waits and thread.clock.get(waits[-1][0], 0) >= waits[-1][1]:
+                waits.pop()
+            waits.append((thread.slot, thread.clock[thread.slot]))
         if thread.analysis.late_signals:
             proof.add(fresh)
             proof.admit_late(thread, self._foresight(thread))
@@ -134,6 +150,15 @@ class Semaphore:
         else:
             proof.learn_all(thread, fresh, proves_copy=bool(self.copies))
             self._complete_copies(thread)
+
+    def _all_signals(self) -> Signal:
+        """One that stands for all so far."""
+        count, known = self._together
+        for signal in self._log[count:]:
+            join(known, signal.clock)
+        self._together, together = (len(self._log), known), Signal("", self._log[-1].site, 0, None)
+        together.slot, together.time, together.clock = -1, 1, known
+        return together
 
     def _complete_copies(self, thread: ClockedThread) -> None:
         for copy in self.copies:
@@ -165,7 +190,7 @@ class Semaphore:
         if self.copies:
             self._complete_copies(thread)
         if self.value:
-            self.value, self._plain, self._log, self._proofs = 0, [], [], {}
+            self.value, self._plain, self._log, self._proofs, self._together = 0, [], [], {}, (0, {})
 
     def left_nonzero(self, site: Location, when: str, label: str) -> Finding:
         own = self.owner.name if self.owner else None
