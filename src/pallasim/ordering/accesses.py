@@ -54,7 +54,7 @@ def check(access: Access) -> None:
     thread, buffer = access.thread, access.view.buffer
     shadow, analysis = buffer.shadow, thread.analysis
     if shadow is not None:
-        if access.kind is WRITE and (thread.may_replicate or analysis.isolate):
+        if access.kind is WRITE and access.may_repeat and (thread.may_replicate or analysis.isolate):
             conflicts = without_repeats(shadow, access)
         else:
             conflicts = shadow.conflicts(access.view, access.kind, thread.clock)

@@ -67,6 +67,7 @@ class Access:
     )
 
     awaited_by = ""  # for subclasses whose epoch is known from the start: the call that proves them done
+    may_repeat = True  # for a write: whether it does little harm if it changes no bits; see replicas.py
 
     def __init__(
         self, thread: ClockedThread, site: Location, view: View, kind: Kind, engine: str | None = None

@@ -228,7 +228,8 @@ class Expander(Builder):
         self.emit("copy", [source, target], run=run, in_python=not plain or self.site in self.variant.exact)
 
     def store(self, ref: Value, value: Value | int, marks: Value = NO_MARKS) -> None:
-        self.emit("store", [ref, value if isinstance(value, Value) else constant(value, ref.type.dtype)])
+        compared = {"in_python": True} if self.site in self.variant.exact and self.is_tracked(ref) else {}
+        self.emit("store", [ref, value if isinstance(value, Value) else constant(value, ref.type.dtype)], **compared)
         if marks is not NO_MARKS:
             self.emit("mark", [marks, ref], run=garbage_access.mark_stored, guards=1)
 

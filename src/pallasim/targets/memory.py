@@ -67,7 +67,7 @@ class Buffers:
 
     def table(self, allocation: Allocation, along: str, place: Place) -> BufferTable:
         places = self.job.layout.places_along(along, place)
-        if (key := (allocation, along)) not in self._tables:
+        if (key := (allocation, along, self.job.layout.holder(allocation, places[0]))) not in self._tables:
             views = [self.view_of(allocation, each) if each[0] in self.job.devices else None for each in places]
             self._tables[key] = BufferTable(views)
         return self._tables[key]

@@ -7,7 +7,7 @@ from pallasim.findings import Location
 from pallasim.ir import Allocation, Op, RefType, Value, constant
 from pallasim.targets.common import meet, pause
 from pallasim.targets.expander import COUNT, Expander
-from pallasim.targets.gpu.grid import GpuThread
+from pallasim.targets.gpu.grid import GpuThread, admit_while_polling
 from pallasim.targets.gpu.layout import ARRIVAL, WARPS, GpuLayout
 from pallasim.targets.gpu.peers import blocks_along, in_block, own_coordinates, with_coordinates
 
@@ -55,6 +55,8 @@ def _wait(ex: Expander, op: Op) -> None:
 
 
 def _test(ex: Expander, op: Op) -> Value:
+    if ex.layout.waits_for_blocks:
+        ex.call(admit_while_polling)
     ex.call(pause)
     ready = ex.compare("ge", ex.count(op.operands[0], 0), _awaited(ex, op.operands[0], 0))
     with ex.when(ready):

@@ -113,6 +113,11 @@ class GpuThread(ChipThread):
         return self.cluster.position or None
 
 
+def admit_while_polling(thread: GpuThread, site: Location) -> None:
+    """A thread that polls never waits, and what it polls for may depend on a block that has yet to start."""
+    thread.cluster.grid.admit()
+
+
 def _expand_each_warp(ex: Expander, op: Op) -> None:
     ex.log("warps_start")
     ex.emit(op.name, [], [], [ex.function(op.regions[0], lambda: ex.log("warp_ends"))])

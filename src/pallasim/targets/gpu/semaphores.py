@@ -6,6 +6,7 @@ from typing import Any
 from pallasim.ir import Op, Value
 from pallasim.targets.common import read_semaphore
 from pallasim.targets.expander import Expander
+from pallasim.targets.gpu.grid import admit_while_polling
 
 
 def _signal(ex: Expander, op: Op) -> None:
@@ -15,8 +16,7 @@ def _signal(ex: Expander, op: Op) -> None:
 
 
 def _read(ex: Expander, op: Op) -> Value:
-    """A thread that polls never waits, and what it polls for may have to come from a block that has yet to start."""
-    ex.call(lambda thread, site: thread.cluster.grid.admit())
+    ex.call(admit_while_polling)
     return read_semaphore(ex, op)
 
 

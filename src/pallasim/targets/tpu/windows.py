@@ -33,9 +33,9 @@ class _Window:
         shape, extents = self.shape, self.array.type.shape
         self.axes = list(zip(shape.sizes, shape.steps, shape.padding, extents, shape.squeezed, strict=True))
         # How many blocks start inside the array or its padding, along each axis.
-        self.counts = [-(-(low + extent + high) // step) for _, step, (low, high), extent, _ in self.axes]
+        self.counts = [step and -(-(low + extent + high) // step) for _, step, (low, high), extent, _ in self.axes]
         self.is_even = all(
-            size == step and extent % size == 0 and not any(pad) for size, step, pad, extent, _ in self.axes
+            size == step > 0 and extent % size == 0 and not any(pad) for size, step, pad, extent, _ in self.axes
         )
         self.is_watched = self.operand in ex.layout.aliases and self.allocation.copies > 1
         self.faults = window_faults.WindowFaults(self.allocation, ex.layout.kernel.site, ex.layout.chip.cores)

@@ -37,6 +37,11 @@ class Work(Access):
         return self.queue.awaited_by
 
     @property
+    def may_repeat(self) -> bool:  # type: ignore[override]
+        """Two engines that fill the same SMEM or TMEM are a fault whatever they write."""
+        return not self.view.buffer.on_chip
+
+    @property
     def signals(self) -> Barrier | None:  # type: ignore[override]
         return self.queue if isinstance(self.queue, Barrier) else None
 
