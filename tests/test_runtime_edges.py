@@ -28,6 +28,22 @@ def test_operands_without_elements_get_windows(rows):
 
 
 @both
+def test_parallel_indices_that_overlap_are_judged_alike_in_every_launch(bug):
+    def kernel(x, out, rows, done):
+        index = pl.program_id(0)
+        pltpu.async_copy(x.at[pl.ds(0 if bug else 8 * index, 16)], rows, done).wait()
+        pltpu.async_copy(rows, out.at[pl.ds(8 * index, 16)], done).wait()  # !
+
+    hbm, scratch = pl.BlockSpec(memory_space=pl.ANY), [pltpu.VMEM((16, 128), jnp.float32), pltpu.SemaphoreType.DMA]
+    parallel = pltpu.CompilerParams(dimension_semantics=["parallel"])
+    specs = {"in_specs": [hbm], "out_specs": hbm, "scratch_shapes": scratch, "compiler_params": parallel}
+    call = jax.jit(pl.pallas_call(kernel, like(32, 128), grid=(3,), **specs))
+    for seed in range(2):
+        x = normal(32, 128, seed=seed)
+        simulate(call, x).is_clean_unless(bug, "false-parallel-axis", x)
+
+
+@both
 def test_two_threads_may_not_fetch_the_same_bytes_into_one_tile(bug):
     def kernel(x, out, tiles, loaded):
         thread = lax.axis_index("thread")

@@ -40,13 +40,13 @@ def without_repeats(shadow: Shadow, write: Access) -> list[Access]:
     if not known:
         analysis.needs_exact.add(site)
         return []
-    if not thread.may_replicate:
-        return [other for other in conflicts if other not in repeated or not unchanged]
-    if thread.changed is not None:
+    if thread.changed is not None:  # only shared elements count: the others hold whatever was in that memory
         changed = np.unpackbits(thread.changed, count=view.size).view(np.bool_).reshape(view.shape)
         repeated.difference_update(shadow.conflicts(view.derive(Mask(changed)), WRITE, thread.clock))
     remaining = [other for other in conflicts if other not in repeated]
-    if not remaining:  # a write that is reported does replace the others, so races do not pile up
+    if (
+        not remaining and thread.may_replicate
+    ):  # a write that is reported does replace the others, so races do not pile up
         write.kind = _rewrite(site)
         analysis.report(_replicated(conflicts[0], write), thread)
     return remaining
