@@ -123,3 +123,27 @@ def test_a_thread_that_polls_a_barrier_does_not_keep_later_blocks_from_starting(
 
     call = launch(kernel, like(2, 128), plgpu.Barrier(), **TWO_THREADS, **grid(2))
     simulate(call, ROWS, device="h100", timeout=30).is_clean(ROWS)
+
+
+@both
+def test_signals_that_a_deadlock_prevents_cause_no_race(bug):
+    def kernel(x, out, inbox, sent, arrived, taken):
+        peer, barrier = (1 - lax.axis_index("d"),), pltpu.get_barrier_semaphore()
+
+        @pl.when(pl.program_id(0) == 0)
+        def _():
+            pl.semaphore_signal(barrier, device_id=peer)
+            pl.semaphore_wait(barrier)
+
+        pltpu.async_remote_copy(x, inbox, sent, arrived, device_id=peer).wait()
+        out[...] = inbox[...]
+        if not bug:
+            pl.semaphore_signal(taken, device_id=peer)
+        pl.semaphore_wait(taken)  # !
+
+    kinds, options = pltpu.SemaphoreType, pltpu.CompilerParams(collective_id=0)
+    scratch = [pltpu.VMEM((8, 128), jnp.float32), kinds.DMA, kinds.DMA, kinds.REGULAR]
+    call = pl.pallas_call(kernel, like(8, 128), grid=(2,), scratch_shapes=scratch, compiler_params=options)
+    mesh, x = jax.sharding.Mesh(jax.devices()[:2], ("d",)), normal(16, 128)
+    swap = jax.jit(jax.shard_map(call, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"), check_vma=False))
+    simulate(swap, x).is_clean_unless(bug, "deadlock", np.roll(x, 8, 0))

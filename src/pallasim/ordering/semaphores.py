@@ -91,7 +91,7 @@ class Semaphore:
         foreseen = self._unsent.pop((signal.slot, signal.time), None) if self._unsent else None
         if foreseen and covers(signal.clock, foreseen.clock):
             return
-        if self.is_contested_by(signal):
+        if not thread.analysis.muted and self.is_contested_by(signal):  # after a deadlock, it is never really sent
             thread.analysis.new_late_signals.setdefault(self.key, []).append(signal)
 
     def is_contested_by(self, signal: Signal) -> bool:
