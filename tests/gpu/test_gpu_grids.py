@@ -172,6 +172,23 @@ def test_dynamic_scheduling_runs_every_block_once(seed, workers):
     assert set(outcome.values) == set(range(workers))
 
 
+def test_one_block_takes_over_all_that_have_no_room_while_the_others_wait():
+    cores, spare = 148, 5  # a B200 has room for one such block on each core
+
+    def kernel(out, _):
+        done = pl.get_global(plgpu.SemaphoreType.REGULAR)
+
+        @pl.when(lax.axis_index("block") == 0)
+        def _():
+            out[0] = plgpu.dynamic_scheduling_loop(("block",), init_carry=np.int32(0))(lambda _, carry: carry + 1)
+            pl.semaphore_signal(done, cores)
+
+        pl.semaphore_wait(done)
+
+    call = launch(kernel, like(1, dtype=np.int32), smem(50_000), **grid(cores + spare))
+    simulate(call, device="b200").is_clean(np.array([1 + spare]))
+
+
 def test_nd_loop_covers_its_grid():
     def kernel(x, out):
         @plgpu.nd_loop((2, 2), collective_axes="block")

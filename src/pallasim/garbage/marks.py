@@ -5,7 +5,7 @@ at all. Above it stand its flags and the number of a trail, or of a set of them.
 to its value's shape, so whole rows of garbage cost one column.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any, Literal
@@ -77,9 +77,18 @@ def without_repeats(array: np.ndarray) -> np.ndarray:
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
 
 
-def by_rows(array: np.ndarray) -> np.ndarray:
-    """Its first column, if all are the same."""
-    return array[..., :1] if array.ndim and (array == array[..., :1]).all() else array
+def by_rows(array: np.ndarray, axes: int = 1) -> np.ndarray:
+    """The first element of each row, if the others are the same. A row spans so many of the last axes."""
+    first = array[(..., *[slice(1)] * min(axes, array.ndim))]
+    return first if (array == first).all() else array
+
+
+def spread_along(codes: np.ndarray, shape: tuple[int, ...], axes: Iterable[int]) -> np.ndarray:
+    """The codes of a value of this shape, whole along these axes and as short as before along the others."""
+    sizes = [*(1,) * (len(shape) - codes.ndim), *codes.shape]
+    for axis in axes:
+        sizes[axis] = shape[axis]
+    return np.broadcast_to(codes, sizes)
 
 
 def all_bits(dtype: np.dtype) -> np.uint64:

@@ -109,7 +109,7 @@ def unpacking(part: int, width: int) -> Rule:
 def _bitcast(step: Step) -> np.ndarray:
     old, new, codes = bit_width(step.operands[0].dtype), bit_width(step.dtype), step.codes[0]
     if old != new:
-        codes = np.moveaxis(step.spread(0), step.attributes["axis"], -1)
+        codes = np.moveaxis(step.spread(0, [step.attributes["axis"]]), step.attributes["axis"], -1)
         if old < new:
             codes = joined(codes.reshape(*codes.shape[:-1], -1, new // old), old)
         else:
@@ -119,7 +119,12 @@ def _bitcast(step: Step) -> np.ndarray:
 
 
 def _reshape(step: Step) -> np.ndarray:
-    return step.codes[0].reshape(()) if step.codes[0].size == 1 else step.spread(0).reshape(step.results[0].shape)
+    old, new, codes = step.operands[0].shape, step.results[0].shape, step.ranked(0)
+    if codes.size == 1:
+        return codes.reshape(())
+    if old[-1:] == new[-1:]:
+        return step.spread(0, range(len(old) - 1)).reshape(*new[:-1], -1)
+    return step.spread(0).reshape(new)
 
 
 def _concatenate(step: Step) -> np.ndarray:

@@ -1,13 +1,13 @@
 """What a rule sees of the operation that it follows."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pallasim.findings import Location
-from pallasim.garbage.marks import CLEAN, merged
+from pallasim.garbage.marks import CLEAN, merged, spread_along
 from pallasim.garbage.trails import Trails
 
 
@@ -26,14 +26,14 @@ class Step:
     def dtype(self) -> np.dtype:
         return self.results[0].dtype
 
-    def spread(self, position: int) -> np.ndarray:
-        """An operand's codes in its whole shape."""
-        return np.broadcast_to(self.codes[position], self.operands[position].shape)
+    def spread(self, position: int, axes: Iterable[int] | None = None) -> np.ndarray:
+        """An operand's codes in its whole shape, or whole along these axes."""
+        shape = self.operands[position].shape
+        return spread_along(self.codes[position], shape, range(len(shape)) if axes is None else axes)
 
     def ranked(self, position: int) -> np.ndarray:
         """An operand's codes with as many axes as it has."""
-        codes = self.codes[position]
-        return codes.reshape((1,) * (len(self.operands[position].shape) - codes.ndim) + codes.shape)
+        return self.spread(position, ())
 
     def computed(self, *codes: Any) -> np.ndarray:
         """Merges codes whose elements go through arithmetic here."""

@@ -21,6 +21,7 @@ from pallasim.garbage.marks import (
     merged_by,
     part_of,
     retyped,
+    spread_along,
     with_bits,
 )
 from pallasim.machine.buffers import Buffer
@@ -35,7 +36,7 @@ def read(view: View, unwritten: Unwritten) -> np.ndarray:
     if isinstance(view, StridedView):
         codes = _in_window(buffer, view, unwritten)
         if type(view) is PackedView:
-            codes = joined(np.broadcast_to(codes, view.array.shape), bit_width(buffer.array.dtype))
+            codes = joined(spread_along(codes, view.array.shape, [-1]), bit_width(buffer.array.dtype))
     else:
         assert isinstance(view, MappedView)
         codes = _at(buffer, view.offsets, unwritten)
@@ -49,13 +50,13 @@ def _in_window(buffer: Buffer, view: StridedView, unwritten: Unwritten) -> np.nd
     """Garbage mostly comes in whole rows, and then a column of codes is made and no more."""
     if buffer.written is None:
         return unwritten()
-    dirty = ~by_rows(view.over(buffer.written))
+    dirty = ~by_rows(view.over(buffer.written), 2 if type(view) is PackedView else 1)
     if not dirty.any():
         return CLEAN
     if buffer.codes is None:
         return np.where(dirty, unwritten(), CLEAN)
     codes = view.over(buffer.codes)
-    if dirty.shape != codes.shape and by_rows(codes[dirty[..., 0]]).shape[-1] == 1:
+    if type(view) is not PackedView and dirty.shape != codes.shape and by_rows(codes[dirty[..., 0]]).shape[-1] == 1:
         codes = codes[..., :1]
     return _completed(dirty, codes, unwritten)
 

@@ -36,7 +36,7 @@ def _ask(thread: GpuThread, site: Location, answer: View, barrier: View) -> None
     if thread.failed_cancel:
         thread.machine.report(_cancel_after_failure(site, thread.failed_cancel), thread)
     thread.scheduler.pause(thread)
-    number = cluster.grid.take(cluster.series)
+    number = cluster.grid.cancel(cluster.series)
     value = np.full(ANSWER_BYTES // 4, -1 if number is None else number, np.int32).view(answer.dtype)
     for place in thread.job.layout.places_along("blocks", thread.place):
         target, signalled = (each.rebased(thread.buffers.view_of(each.buffer.key, place)) for each in (answer, barrier))

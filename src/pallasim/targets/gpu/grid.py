@@ -41,13 +41,19 @@ class Grid:
             self.resident += 1
             self.go_on(iter(range(first, self.layout.clusters, self._stride)))
 
-    def take(self, series: Iterator[int]) -> int | None:
+    def cancel(self, series: Iterator[int]) -> int | None:
+        """Where blocks wait for each other, some may never ask, so one that does can get any cluster without room."""
+        if self.layout.waits_for_blocks:
+            self.admit(self.layout.resident_clusters)
+        return self._take(self._firsts if self.layout.waits_for_blocks else series)
+
+    def _take(self, series: Iterator[int]) -> int | None:
         number = next(series, None)
         self.scheduler.machine.step_counters[0][0] += number is not None
         return number
 
     def go_on(self, series: Iterator[int]) -> None:
-        if (number := self.take(series)) is None:
+        if (number := self._take(series)) is None:
             self.resident -= 1
             self.admit()
         else:

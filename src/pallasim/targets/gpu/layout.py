@@ -91,9 +91,9 @@ class GpuLayout(Layout):
         A cluster that cancels another gets the next of its own series. The first seed fills the chip, as the hardware
         does. Others leave it nearly empty, so that small grids are taken over too.
         """
-        if "try_cancel" not in self.kernel.operations:
+        if "try_cancel" not in self.kernel.operations or self.waits_for_blocks:
             return self.clusters
-        return min(self.clusters, self.resident_clusters if self.waits_for_blocks or not seed else 2)
+        return min(self.clusters, 2 if seed else self.resident_clusters)
 
     def groups(self, threads: int, seed: int) -> int:
         talks = self.has_scratch_in_gmem or not self.is_self_contained or "peer" in self.kernel.operations
