@@ -11,6 +11,8 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 from jax.experimental.pallas import tpu as pltpu
 from outcomes import both, like, normal, simulate
 
+from pallasim.launch.runs import Runner
+
 ROWS = normal(2, 128)
 TMEM = plgpu.TMEM((128, 128), jnp.float32)
 
@@ -147,3 +149,25 @@ def test_signals_that_a_deadlock_prevents_cause_no_race(bug):
     mesh, x = jax.sharding.Mesh(jax.devices()[:2], ("d",)), normal(16, 128)
     swap = jax.jit(jax.shard_map(call, mesh=mesh, in_specs=jax.P("d"), out_specs=jax.P("d"), check_vma=False))
     simulate(swap, x).is_clean_unless(bug, "deadlock", np.roll(x, 8, 0))
+
+
+@both
+def test_a_race_in_a_loop_is_found_although_another_simulation_suspects_it_meanwhile(bug, monkeypatch):
+    def kernel(rows, x, out, buffer, done):
+        copy = pltpu.async_copy(x, buffer, done)  # !
+        pl.loop(0, rows[0])(lambda row: out.at[pl.ds(row, 1)].set(buffer[pl.ds(row, 1)]))  # !
+        copy.wait()
+        out[...] = buffer[...]
+
+    specs = [pl.BlockSpec(memory_space=pltpu.SMEM), pl.BlockSpec(memory_space=pl.ANY)]
+    scratch, x = [pltpu.VMEM((8, 128), jnp.float32), pltpu.SemaphoreType.DMA], normal(8, 128)
+    call = jax.jit(pl.pallas_call(kernel, like(8, 128), in_specs=specs, scratch_shapes=scratch))
+    attempt = Runner._attempt
+
+    def overtaken(runner, *arguments):
+        machine, needs_exact = attempt(runner, *arguments)
+        runner.executable.exact |= needs_exact
+        return machine, needs_exact
+
+    monkeypatch.setattr(Runner, "_attempt", overtaken)
+    simulate(call, np.int32([8 * bug]), x).is_clean_unless(bug, "read-before-wait", x)

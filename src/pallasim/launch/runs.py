@@ -83,8 +83,9 @@ class Runner:
             except NotIndependent:
                 executable.may_split = False
         while True:
-            machine, needs_exact = self._attempt(conditions, replace(variant, exact=executable.exact), 0)
-            if machine.stop or needs_exact <= executable.exact:
+            exact = executable.exact  # another simulation can add to it meanwhile
+            machine, needs_exact = self._attempt(conditions, replace(variant, exact=exact), 0)
+            if machine.stop or needs_exact <= exact:
                 return machine
             executable.exact |= needs_exact
             conditions = replace(conditions, visible=False)
