@@ -6,6 +6,7 @@ as the marks of its results need. A launch is simulated again if garbage enters 
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from ctypes import c_int64
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,7 +27,7 @@ from pallasim.machine import stored_marks
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.log import Log
 from pallasim.machine.machine import Machine
-from pallasim.machine.threads import Scheduler, Thread
+from pallasim.machine.threads import Coroutines, Scheduler, Thread
 from pallasim.machine.views import View
 from pallasim.targets.target import Operands
 
@@ -99,10 +100,11 @@ def follow(
     key = frozenset(call.spoilt), kept, tuple(map(bool, marks))
     if key not in variants:
         variants[key] = compile_body(kernel, _needed_part(run, chip), _OPERATIONS)
-    scheduler = Scheduler(machine, Log())  # XLA's operations cannot race
-    program = _Device(scheduler, run, {})
-    if not scheduler.run(partial(scheduler.spawn, program, partial(variants[key], program))):
-        raise Lost("it did not reach the program's end")
+    with closing(Coroutines()) as coroutines:
+        scheduler = Scheduler(machine, Log(), coroutines)  # XLA's operations cannot race
+        program = _Device(scheduler, run, {})
+        if not scheduler.run(partial(scheduler.spawn, program, partial(variants[key], program))):
+            raise Lost("it did not reach the program's end")
     return run.results
 
 

@@ -6,6 +6,7 @@ logged exactly. Neither changes what is found, and later launches of the kernel 
 """
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
@@ -18,7 +19,7 @@ from pallasim.launch.analyses import GroupLog, Reader, Verdict, Verdicts
 from pallasim.launch.executable import Executable
 from pallasim.launch.garbage import OutputMarks, settle
 from pallasim.machine.machine import Conditions, Machine, NotIndependent
-from pallasim.machine.threads import Scheduler
+from pallasim.machine.threads import Coroutines, Scheduler
 from pallasim.machine.workers import ABANDONED, Workers
 from pallasim.ordering.threads import Analysis
 from pallasim.subnormals import subnormals
@@ -101,14 +102,14 @@ class Runner:
             execution, verdicts = executable.target.execution(machine, job), Verdicts(compiled)
             reader = Reader(executable.target, compiled, job, self._watcher.watch_analysis, lambda: machine.stop)
 
-            def execute(group: int) -> tuple[GroupLog, bool]:
+            def execute(group: int, coroutines: Coroutines) -> tuple[GroupLog, bool]:
                 log = GroupLog(reader, machine, group)
-                scheduler, machine.log = Scheduler(machine, log), None if groups else log
+                scheduler, machine.log = Scheduler(machine, log, coroutines), None if groups else log
                 self._watcher.watch_scheduler(scheduler)
                 return log, scheduler.run(partial(execution.start, scheduler, group))
 
-            def run_group(group: int) -> None:
-                log, finished = execute(group)
+            def run_group(group: int, coroutines: Coroutines) -> None:
+                log, finished = execute(group, coroutines)
                 machine.finished &= finished
                 if machine.stop != ABANDONED and (verdict := verdicts.judge(log, finished)):
                     _require_independence(machine, verdict, executable)
@@ -119,7 +120,8 @@ class Runner:
                 machine.finished &= not machine.stop
                 execution.buffers.check_written_once()
             else:
-                log, machine.finished = execute(0)
+                with closing(Coroutines()) as coroutines:
+                    log, machine.finished = execute(0, coroutines)
             machine.groups, machine.log, executed = 0, None, len(machine.findings)
             execution.buffers.seal()
             execution.finish()

@@ -7,7 +7,8 @@ the scheduler looks at the counters whenever it picks a thread.
 import random
 from collections.abc import Callable
 from ctypes import c_int64
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 from greenlet import greenlet
@@ -51,8 +52,34 @@ class Thread:
         raise Halted
 
 
+class Coroutines:
+    """Those that one thread of the host has finished with.
+
+    Each has a stack that Python maps and unmaps, and unmapping interrupts every other core that the process runs on.
+    """
+
+    def __init__(self) -> None:
+        self._idle: list[greenlet] = []
+
+    def start(self, task: Callable[[], Any]) -> Any:
+        """Gives the task's result, or what the next coroutine to switch back hands over."""
+        return (self._idle.pop() if self._idle else greenlet(self._serve)).switch([task])
+
+    def _serve(self, tasks: list[Callable[[], Any]]) -> None:
+        with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
+            while True:
+                result = tasks.pop()()
+                self._idle.append(greenlet.getcurrent())
+                tasks = greenlet.getcurrent().parent.switch(result)  # type: ignore[union-attr]
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().throw()
+
+
 class Scheduler:
-    def __init__(self, machine: Machine, log: Log) -> None:
+    def __init__(self, machine: Machine, log: Log, coroutines: Coroutines) -> None:
+        self._coroutines = coroutines
         self.machine = machine
         self.log = log
         self.alive: dict[Thread, None] = {}  # an ordered set
@@ -92,17 +119,17 @@ class Scheduler:
     def _run_ready(self) -> None:
         thread = self._next()
         while thread:
-            thread = thread.coroutine.switch() if thread.coroutine else greenlet(self._start).switch(thread)
+            coroutine = thread.coroutine
+            thread = coroutine.switch() if coroutine else self._coroutines.start(partial(self._start, thread))
 
     def _start(self, thread: Thread | None) -> Thread | None:
         """Goes on with the next thread if that is new, since a coroutine costs more than a small block."""
-        with np.errstate(all="ignore"):  # a coroutine does not inherit this setting
-            while thread and not thread.coroutine:
-                thread.coroutine = greenlet.getcurrent()
-                self._unstarted.pop(thread)()
-                thread.coroutine = None
-                del self.alive[thread]
-                thread = self._next()
+        while thread and not thread.coroutine:
+            thread.coroutine = greenlet.getcurrent()
+            self._unstarted.pop(thread)()
+            thread.coroutine = None
+            del self.alive[thread]
+            thread = self._next()
         return thread
 
     def _next(self, polls: bool = False) -> Thread | None:

@@ -9,16 +9,22 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 
 from pallasim.llvm import jit
 from pallasim.llvm.assembly import Assembly, address_of
 from pallasim.machine.machine import Machine, NotIndependent
+from pallasim.machine.threads import Coroutines
 from pallasim.subnormals import subnormals
 
 ABANDONED = "was abandoned"
 _SPINS = 100_000  # some tens of microseconds, after which the holder is busy for long or has lost its core
 _NAP = 50  # microseconds
+_MANY = 16  # groups for each thread
+# In seconds. Python's objects move between the cores' caches at every turn, which costs more than a shorter group does.
+_LONG_GROUP = 400e-6
+RunGroup = Callable[[int, Coroutines], None]
 
 
 @cache
@@ -40,7 +46,7 @@ def lock_function() -> Callable[[int], None]:
 class Workers:
     """The calling thread and its helpers, which take the groups in order."""
 
-    def __init__(self, machine: Machine, run_group: Callable[[int], None], threads: int, flushes: bool) -> None:
+    def __init__(self, machine: Machine, run_group: RunGroup, threads: int, flushes: bool) -> None:
         self._machine = machine
         self._run_group = run_group
         self._most_helpers = min(threads, machine.groups) - 1
@@ -52,7 +58,7 @@ class Workers:
 
     def run(self) -> None:
         machine = self._machine
-        machine.is_parallel, machine.conditions.trails.before_new = self._most_helpers > 0, self._await_turn
+        machine.conditions.trails.before_new = self._await_turn
         try:
             self._take_part()
         finally:
@@ -67,31 +73,40 @@ class Workers:
             lock_function()(ctypes.addressof(self._machine.python_lock))
 
     def _take_part(self) -> None:
-        """Each starts the next, so a run that is short or mostly in Python starts few."""
+        machine = self._machine
         self._lock()
         try:
-            if len(self._helpers) < self._most_helpers and self._next + 1 < self._machine.groups:
-                helper = threading.Thread(target=self._take_part, name="pallasim worker", daemon=True)
-                helper.start()
-                self._helpers.append(helper)
-            with subnormals(self._flushes):
-                self._work()
-        finally:
-            self._machine.python_lock.value = 0
-
-    def _work(self) -> None:
-        machine = self._machine
-        try:
-            while self._next < machine.groups and not (machine.stop and self._next):
-                self._running[threading.get_ident()] = group = self._next
-                self._next += 1
-                self._run_group(group)
+            with subnormals(self._flushes), closing(Coroutines()) as coroutines:
+                self._work(coroutines)
         except BaseException as error:
             if self._error is None or isinstance(self._error, NotIndependent):
                 self._error = error
             machine.stop = machine.stop or ABANDONED
         finally:
             self._running.pop(threading.get_ident(), None)
+            machine.python_lock.value = 0
+
+    def _work(self, coroutines: Coroutines) -> None:
+        """Each thread starts one more, at once if groups are few, and otherwise after it has met two long ones."""
+        machine, has_helper = self._machine, False
+        long_groups_needed = 2 * (machine.groups >= _MANY * (1 + self._most_helpers) and not self._helpers)
+        while self._next < machine.groups and not (machine.stop and self._next):
+            self._running[threading.get_ident()] = group = self._next
+            self._next += 1
+            if long_groups_needed <= 0 and not has_helper:
+                has_helper = True
+                self._start_helper()
+            started = time.perf_counter()
+            self._run_group(group, coroutines)
+            long_groups_needed -= time.perf_counter() - started > _LONG_GROUP
+
+    def _start_helper(self) -> None:
+        machine = self._machine
+        if len(self._helpers) < self._most_helpers and self._next < machine.groups:
+            machine.is_parallel, machine.python_lock.value = True, 1
+            helper = threading.Thread(target=self._take_part, name="pallasim worker", daemon=True)
+            helper.start()
+            self._helpers.append(helper)
 
     def _await_turn(self, is_known: Callable[[], bool]) -> None:
         """Garbage is described where it first turns up, so only the earliest group that runs may describe any."""
