@@ -171,3 +171,18 @@ def test_a_race_in_a_loop_is_found_although_another_simulation_suspects_it_meanw
 
     monkeypatch.setattr(Runner, "_attempt", overtaken)
     simulate(call, np.int32([8 * bug]), x).is_clean_unless(bug, "read-before-wait", x)
+
+
+def test_a_timeout_names_the_access_that_it_left_in_doubt():
+    def kernel(x, out, buffer, done):
+        pltpu.async_copy(x, buffer, done)
+
+        @pl.loop(0, 8)
+        def _(row):
+            out[row] = buffer[row]  # !
+
+        lax.while_loop(lambda count: count >= 0, lambda count: out.shape[0] * count, 0)
+
+    scratch = [pltpu.VMEM((8, 128), jnp.float32), pltpu.SemaphoreType.DMA]
+    call = pl.pallas_call(kernel, like(8, 128), in_specs=[pl.BlockSpec(memory_space=pl.ANY)], scratch_shapes=scratch)
+    simulate(call, normal(8, 128), timeout=0.3).has_fault("timeout")

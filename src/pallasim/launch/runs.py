@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pallasim.findings import Finding, FindingSet
+from pallasim.findings import Finding, FindingSet, Location
 from pallasim.garbage.marks import MaybeMarks
 from pallasim.launch.analyses import GroupLog, Reader, Verdict, Verdicts
 from pallasim.launch.executable import Executable
@@ -86,6 +86,8 @@ class Runner:
         while True:
             exact = executable.exact  # another simulation can add to it meanwhile
             machine, needs_exact = self._attempt(conditions, replace(variant, exact=exact), 0)
+            if machine.stop:
+                _note_doubts(machine, needs_exact)
             if machine.stop or needs_exact <= exact:
                 return machine
             executable.exact |= needs_exact
@@ -146,6 +148,15 @@ def _require_independence(machine: Machine, verdict: Verdict, executable: Execut
     serious = "grid" in executable.kernel.operations or any(each.severity == "error" for each in verdict.findings)
     if not machine.stop and (serious or verdict.needs_exact):
         raise NotIndependent
+
+
+def _note_doubts(machine: Machine, sites: frozenset[Location]) -> None:
+    """No time is left to run again, so the timeout points at the accesses that might have been found to race."""
+    doubts = [each.labelled("may race: there was no time left to check") for each in sorted(sites, key=str)]
+    machine.findings = FindingSet(
+        replace(each, locations=(*each.locations, *doubts)) if each.kind == "timeout" else each
+        for each in machine.findings
+    )
 
 
 def _merge(machine: Machine, verdicts: list[tuple[Verdict, int]], executed: int) -> frozenset[Any]:

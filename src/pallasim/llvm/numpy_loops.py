@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 ARRAY_DATA = object.__basicsize__
-ARRAY_STRIDES = ARRAY_DATA + 24  # after the data, the rank and the shape
 
 # A call's addresses, sizes and steps come first in the frame.
 PARAMETER_BYTES = 16 * 8

@@ -46,7 +46,7 @@ def _unwritten(thread: Thread, site: Location, view: View, engine: str | None = 
 
 
 def marks_in(thread: Thread, site: Location, view: View, engine: str | None = None) -> MaybeMarks:
-    """Those of what `access.fetch` gives."""
+    """Those of what `access.read` gives."""
     buffer, outside = view.buffer, view.outside
     if not buffer.missing and outside is None:
         return 0

@@ -113,7 +113,7 @@ class Expander(Builder):
         if op not in self._summarised:
             self.log_access(ref, kind)
         self.block.ops += [op] * (kind is READ)
-        if op.name == "store" and self.site in self.variant.exact:
+        if op.name == "store" and self.is_exact:
             op.attributes = op.attributes | {"in_python": True}
 
     def log_access(self, ref: Value, kind: Kind) -> None:
@@ -134,11 +134,15 @@ class Expander(Builder):
             self.site = loop.site
 
     def _log_roughly(self, ref: Value, kind: Kind, loop: Op | None) -> bool:
-        if self.site in self.variant.exact or not (found := rough_view(self, ref, loop, self._described)):
+        if self.is_exact or not (view := rough_view(self, ref, loop, self._described)):
             return False
-        view, is_exact = found
-        self.log("access", view, kind=kind if is_exact else MAY_READ if kind is READ else MAY_WRITE)
+        self.log("access", view, kind=MAY_READ if kind is READ else MAY_WRITE)
         return True
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether this line's accesses are logged exactly. Python then makes its writes, to log what they change."""
+        return self.site in self.variant.exact
 
     def is_tracked(self, ref: Value) -> bool:
         return any(root.type.holds != "data" or self.layout.is_tracked(root, self.variant) for root in ref.roots)
@@ -225,10 +229,10 @@ class Expander(Builder):
 
     def copy(self, source: Value, target: Value, run: Callable[..., None] = access.copy, plain: bool = True) -> None:
         """`plain` is whether `run` only copies, as long as both views are in range."""
-        self.emit("copy", [source, target], run=run, in_python=not plain or self.site in self.variant.exact)
+        self.emit("copy", [source, target], run=run, in_python=not plain or self.is_exact)
 
     def store(self, ref: Value, value: Value | int, marks: Value = NO_MARKS) -> None:
-        compared = {"in_python": True} if self.site in self.variant.exact and self.is_tracked(ref) else {}
+        compared = {"in_python": True} if self.is_exact and self.is_tracked(ref) else {}
         self.emit("store", [ref, value if isinstance(value, Value) else constant(value, ref.type.dtype)], **compared)
         if marks is not NO_MARKS:
             self.emit("mark", [marks, ref], run=garbage_access.mark_stored, guards=1)

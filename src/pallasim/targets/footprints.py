@@ -12,8 +12,8 @@ _Bounds = tuple[Value, Value]  # the least and the greatest, in a type so wide t
 _WIDE, _RANGE = np.dtype(np.int64), np.iinfo(INT32)
 
 
-def rough_view(builder: Builder, ref: Value, loop: Op | None, opaque: Mapping[Value, Op]) -> tuple[Value, bool] | None:
-    """The view is made before the loop, and comes with whether it is exact. None where the ref is as simple."""
+def rough_view(builder: Builder, ref: Value, loop: Op | None, opaque: Mapping[Value, Op]) -> Value | None:
+    """The view is made before the loop. None where the ref is as simple."""
     footprint = _Footprint(builder, loop)
     steps = []
     while ref not in opaque and (step := ref.definition) and step.signature.effect == "view":
@@ -23,16 +23,16 @@ def rough_view(builder: Builder, ref: Value, loop: Op | None, opaque: Mapping[Va
         ref = step.operands[0]
     for step in reversed(steps):
         if step.name == "mask_ref":
-            return ref, False
+            return ref
         if any(each in footprint.varying or each.type.shape for each in step.operands[1:]):
-            return builder.index(ref, footprint.positions(step)), False
+            return builder.index(ref, footprint.positions(step))
         ref = (
             builder.value(step.name, [ref, *step.operands[1:]], step.result.type, **step.attributes)
             if loop
             else step.result
         )
     # A loop's access may be skipped.
-    return (ref, False) if loop else None
+    return ref if loop else None
 
 
 class _Footprint:

@@ -26,7 +26,7 @@ def _indirect_start(ex: Expander, op: Op) -> None:
     ex.count(semaphore, amount_for(ex, semaphore, size))
     if ex.is_tracked(table) or ignored is not None:
         rows = ex.result_of(lambda core, *operands: core.log.keep(move(core, *operands)), table, local, indices)
-    elif gathers and not add and ex.site not in ex.variant.exact:
+    elif gathers and not add and not ex.is_exact:
         ex.emit("copy_rows", [table, local, indices], run=move)
     else:
         ex.call(move, table, local, indices)
