@@ -181,7 +181,7 @@ def test_a_timeout_names_the_access_that_it_left_in_doubt():
         def _(row):
             out[row] = buffer[row]  # !
 
-        lax.while_loop(lambda count: count >= 0, lambda count: out.shape[0] * count, 0)
+        out[0] += lax.while_loop(lambda count: count >= 0, lambda count: 2 * count, 0)
 
     scratch = [pltpu.VMEM((8, 128), jnp.float32), pltpu.SemaphoreType.DMA]
     call = pl.pallas_call(kernel, like(8, 128), in_specs=[pl.BlockSpec(memory_space=pl.ANY)], scratch_shapes=scratch)

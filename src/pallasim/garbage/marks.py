@@ -79,7 +79,7 @@ def without_repeats(array: np.ndarray) -> np.ndarray:
 
 def by_rows(array: np.ndarray, axes: int = 1) -> np.ndarray:
     """The first element of each row, if the others are the same. A row spans so many of the last axes."""
-    first = array[(..., *[slice(1)] * min(axes, array.ndim))]
+    first = array[(*(slice(1 if axis >= array.ndim - axes else None) for axis in range(array.ndim)), ...)]
     return first if (array == first).all() else array
 
 
