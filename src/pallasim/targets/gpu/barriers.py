@@ -1,8 +1,5 @@
 """Barriers, as two counts: of what has arrived in all phases together, and of the phases that each waiter has seen."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Op, RefType, Value, constant
 from pallasim.targets.common import meet, pause
@@ -73,7 +70,7 @@ def _named_barrier(thread: GpuThread, site: Location, number: int, lanes: int, w
     meet(thread, (thread.place.block, number), thread.place.lanes, lanes, bool(waits))
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "barrier_arrive": _arrive,
     "barrier_wait": _wait,
     "barrier_test": _test,

@@ -1,9 +1,8 @@
 """How a thread reaches the buffers of other blocks and other devices."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.ir import Op, Value, constant
@@ -79,4 +78,4 @@ def _on_device(ex: Expander, op: Op) -> Value:
     return remote
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"in_block": _in_block, "peer": _peer, "on_device": _on_device}
+EXPANSIONS = {"in_block": _in_block, "peer": _peer, "on_device": _on_device}

@@ -1,8 +1,5 @@
 """Scopes. Threads leave one by one, so a scope's memory is free once all have met to enter the next."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Location
 from pallasim.ir import Op, Value
 from pallasim.machine.views import View
@@ -50,4 +47,4 @@ def _free(thread: GpuThread, site: Location, *views: View) -> None:
     thread.cluster.ended.setdefault(thread.place.block, []).extend(view.buffer for view in views)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"alloc": _alloc, "enter_scope": _expand_enter, "free": _expand_free}
+EXPANSIONS = {"alloc": _alloc, "enter_scope": _expand_enter, "free": _expand_free}

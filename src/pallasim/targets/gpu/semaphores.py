@@ -1,8 +1,5 @@
 """Semaphores, which are counters in GMEM."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.ir import Op, Value
 from pallasim.targets.common import read_semaphore
 from pallasim.targets.expander import Expander
@@ -20,7 +17,7 @@ def _read(ex: Expander, op: Op) -> Value:
     return read_semaphore(ex, op)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "semaphore_signal": _signal,
     "semaphore_wait": lambda ex, op: ex.wait_on_semaphore(*op.operands, **op.attributes),
     "semaphore_read": _read,

@@ -1,8 +1,5 @@
 """Holds a kernel to what it promises with `pltpu.annotate`, element by element."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from pallasim.findings import Finding, Location
@@ -82,7 +79,7 @@ def _check_order(
     last.record(ref, (stores, annotated), number)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {
+OPERATIONS = {
     "check_no_store": _check_no_store,
     "reorderable_accesses": _reorderable_accesses,
     "check_order": _check_order,

@@ -1,7 +1,6 @@
 """Scopes, and how one core addresses another."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -106,7 +105,7 @@ def _no_such(core: ChipThread, site: Location, what: str, reason: str) -> NoRetu
     core.machine.halt(finding, core)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "alloc": expand_alloc,
     "barrier_semaphore": expand_alloc,
     "free": lambda ex, op: free(ex, op.operands),

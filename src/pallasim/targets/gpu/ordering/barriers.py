@@ -1,8 +1,6 @@
 """Arrivals and waits on the barriers of a block or a cluster."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pallasim.findings import Location
 from pallasim.machine.views import View
@@ -57,7 +55,7 @@ def _named_barrier(thread: ClockedGpuThread, site: Location, number: int, lanes:
     thread.block.meeting(number).attend(thread, site, thread.place.lanes, lanes, waits)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "barrier_arrive": _arrive,
     "barrier_wait": _wait,
     "named_barrier": _named_barrier,

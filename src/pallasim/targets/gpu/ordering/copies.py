@@ -1,7 +1,6 @@
 """What the TMA engine's copies order, and the other work that signals a barrier."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from pallasim.findings import Location
 from pallasim.machine.views import View
@@ -107,7 +106,7 @@ def _answer(thread: ClockedGpuThread, site: Location, answer: View, view: View) 
         barrier.deliver(thread, site, ANSWER_BYTES)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "copy_in": _copy_in,
     "multicast": _multicast,
     "expect_shares": _expect_shares,

@@ -5,9 +5,7 @@ A kernel that has a `griddepcontrol_wait` starts as soon as the launch before ha
 inputs they are, so they are known by their contents, and by their address too if that launch had an equal input.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -73,7 +71,7 @@ def _note_input(thread: ClockedGpuThread, site: Location, view: View) -> None:
         thread.analysis.report(finding, thread)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "launch_dependents": _launch_dependents,
     "wait_for_last_launch": _wait,
     "note_input": _note_input,

@@ -6,9 +6,6 @@ exist (the docstring of `plgpu.get_barrier_semaphore`). An input, or a semaphore
 earlier launch has brought the devices together.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
 from pallasim.targets.gpu.leftovers import HAVE_MET
@@ -40,4 +37,4 @@ def _check_entered(thread: ClockedGpuThread, site: Location, view: View, device:
     thread.analysis.report(finding, thread)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"on_device": _on_device, "reach_device": _check_entered}
+CHECKS = {"on_device": _on_device, "reach_device": _check_entered}

@@ -4,7 +4,6 @@ Threads and engines reach SMEM through different proxies (PTX ISA, "Async proxy"
 store visible to a copy. A `commit_smem` anywhere on the path from the store to the copy does.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from pallasim.findings import Finding, Location
@@ -80,4 +79,4 @@ def _missing_commit_smem(own: Access, work: Work) -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"note_access": _note_access, "commit_smem": _commit_smem}
+CHECKS = {"note_access": _note_access, "commit_smem": _commit_smem}

@@ -8,9 +8,7 @@ such fence, so relying on that is a warning. The other direction needs nothing: 
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable
 from itertools import chain
-from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
@@ -84,4 +82,4 @@ def _missing_fence(store: Access, copy: Work, signalled: bool) -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"note_gmem_store": _note_store, "fence_gmem": _fence}
+CHECKS = {"note_gmem_store": _note_store, "fence_gmem": _fence}

@@ -4,9 +4,6 @@ JAX otherwise puts a barrier among them around each store and before each signal
 compiler's choice, and lanes that keep to their own elements do no harm, so these are warnings.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
 from pallasim.ordering.races import describe
@@ -47,7 +44,7 @@ def _missing_barrier(fault: str, later: Location, earlier: Access) -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "note_lanes_access": _note_access,
     "check_lanes_done": _check_stores_done,
     "lanes_meet": lambda thread, site: thread.warpgroup.since_lanes_met.clear(),

@@ -1,8 +1,5 @@
 """Counts the named scopes that JAX's profiler records, in a buffer whose end it does not check."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location
 from pallasim.targets.gpu.ordering.blocks import ClockedGpuThread
 
@@ -22,4 +19,4 @@ def _profile(thread: ClockedGpuThread, site: Location, count: int, space: int, t
         thread.analysis.report(finding, thread)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"profile": _profile}
+CHECKS = {"profile": _profile}

@@ -5,9 +5,6 @@ cluster ends. What is left over is an error if the kernel went on, and only a wa
 own kernels end that way.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location, Severity
 from pallasim.machine.views import View
 from pallasim.ordering.accesses import TrackedBuffer
@@ -133,4 +130,4 @@ def _after_exit(access: Access, site: Location) -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"enter_scope": _enter_scope, "free": _free, "thread_ends": _thread_ends}
+CHECKS = {"enter_scope": _enter_scope, "free": _free, "thread_ends": _thread_ends}

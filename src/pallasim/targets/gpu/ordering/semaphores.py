@@ -1,8 +1,5 @@
 """What semaphores order, and what they may hold when a kernel ends."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
 from pallasim.ordering.accesses import element
@@ -85,7 +82,7 @@ def _read(thread: ClockedGpuThread, site: Location, semaphore: View) -> None:
     counter.read(thread, site)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "semaphore_signal": _signal,
     "semaphore_wait": _wait,
     "semaphore_read": _read,

@@ -1,7 +1,6 @@
 """What Blackwell's tensor cores order. The operations that one thread issues run in order."""
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 from pallasim.findings import Location
 from pallasim.ir.dialects.gpu import LoadedPart
@@ -56,7 +55,7 @@ def _store(thread: ClockedGpuThread, site: Location, view: View, computed_from: 
     _start_own(thread, Access(thread, site, view, WRITE), thread.stores_ordered, computed_from)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "tcgen05_mma": _issue,
     "tcgen05_commit": _commit,
     "tmem_copy": lambda thread, site, source, target, paired: _issue(thread, site, target, source, paired=paired),

@@ -6,8 +6,7 @@ Model"). Any other use promises nothing, but kernels rely on one that is followe
 only a warning.
 """
 
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 
@@ -136,7 +135,7 @@ def _tensor_core_unordered(earlier: Access, later: Access) -> Finding:
     )
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "use_loaded": _use_loaded,
     "commit_tmem": lambda thread, site: thread.fence(thread.tmem_committed),
     "wait_load_tmem": lambda thread, site: thread.fence(thread.tmem_loaded),

@@ -1,6 +1,6 @@
 """Checks that what is written through one member of a `RefUnion` is read through that one, as its docstring demands."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -58,4 +58,4 @@ def _check_read(
         thread.analysis.halt(unsupported(site, what, "read the data through the member that wrote it"), thread)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"note_member": _note_member}
+CHECKS = {"note_member": _note_member}

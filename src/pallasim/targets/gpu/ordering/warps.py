@@ -1,8 +1,5 @@
 """The warps of a warpgroup start together, and it goes on when all have finished."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Location
 from pallasim.ordering.clocks import join
 from pallasim.ordering.threads import Wait
@@ -37,4 +34,4 @@ def _warp_ends(warp: ClockedGpuThread, site: Location) -> None:
         thread.waiting = None
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"warps_start": _warps_start, "warp_ends": _warp_ends}
+CHECKS = {"warps_start": _warps_start, "warp_ends": _warp_ends}

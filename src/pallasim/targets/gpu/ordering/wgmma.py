@@ -5,9 +5,7 @@ complete"). The lowering emits `wgmma.commit_group` and no `wgmma.wait_group`, s
 the promise would have prevented is a warning.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
@@ -59,4 +57,4 @@ def _wgmma_result(thread: ClockedGpuThread, site: Location, accumulator: View) -
         thread.analysis.report(race(latest, Access(thread, site, accumulator, READ)))
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"wgmma": _wgmma, "wgmma_wait": _wgmma_wait, "wgmma_result": _wgmma_result}
+CHECKS = {"wgmma": _wgmma, "wgmma_wait": _wgmma_wait, "wgmma_result": _wgmma_result}

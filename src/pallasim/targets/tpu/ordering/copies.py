@@ -1,8 +1,5 @@
 """What DMAs and semaphores order."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Location
 from pallasim.machine.views import View, same_elements
 from pallasim.ordering import accesses
@@ -49,7 +46,7 @@ def _signal(core: ClockedCore, site: Location, semaphore: View, amount: int, num
     element(core.on_peer(semaphore, number)).signal(core, site, amount)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "dma_start": _dma_start,
     "semaphore_signal": _signal,
     "semaphore_wait": lambda core, site, view, amount, decrement: element(view).wait(core, site, amount, decrement),

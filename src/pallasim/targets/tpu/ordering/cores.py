@@ -1,6 +1,6 @@
 """Devices and their cores, as an analysis knows them."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 from pallasim.findings import Location
@@ -133,4 +133,4 @@ def _overwrite_members(
         holder.units["overwritten members"] = (overwritten - {member}) | {other.buffer.key for other in others}
 
 
-CHECKS: dict[str, Callable[..., Any]] = {"free": _free, "overwrite_members": _overwrite_members}
+CHECKS = {"free": _free, "overwrite_members": _overwrite_members}

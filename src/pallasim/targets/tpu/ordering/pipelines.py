@@ -1,8 +1,5 @@
 """What a grid's steps and a pipeline's blocks mean for the order of accesses."""
 
-from collections.abc import Callable
-from typing import Any
-
 from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
 from pallasim.machine.views import View
@@ -83,7 +80,7 @@ def _block(target: View, box: Box) -> View:
     return target.parent.checked(key_of(box))
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "step": _step,
     "step_ends": _step_ends,
     "index_ends": _index_ends,

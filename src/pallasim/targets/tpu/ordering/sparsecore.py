@@ -1,6 +1,5 @@
 """What the copies and meetings that only a SparseCore has mean for the order of accesses."""
 
-from collections.abc import Callable
 from typing import Any
 
 from pallasim.findings import Location
@@ -104,7 +103,7 @@ def _fetch_and_add(core: ClockedCore, site: Location, ref: View, peer: int) -> N
             join(core.clock, adders)
 
 
-CHECKS: dict[str, Callable[..., Any]] = {
+CHECKS = {
     "indirect_start": _indirect_start,
     "scatter_read": _scatter_read,
     "streams_read": _streams_read,
