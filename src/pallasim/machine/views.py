@@ -85,6 +85,10 @@ class View(Generic[B]):
         """The same view of another buffer of the same shape."""
         return root if self.parent is None else self.parent.rebased(root).derive(self.step)
 
+    def within(self, array: np.ndarray) -> View:
+        """The same view of a bare array of the buffer's shape."""
+        return self.rebased(StridedView(Memory("", array, False, (), None), array))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

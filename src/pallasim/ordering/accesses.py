@@ -7,9 +7,10 @@ import numpy as np
 
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import Memory, StridedView, View
+from pallasim.ordering.clocks import Epoch
 from pallasim.ordering.races import describe, race
 from pallasim.ordering.replicas import without_repeats
-from pallasim.ordering.shadow import ATOMIC, IN_FLIGHT, MAY_READ, MAY_WRITE, READ, WRITE, Access, Kind, Shadow
+from pallasim.ordering.shadow import ATOMIC, IN_FLIGHT, READ, WRITE, Access, Kind, Shadow
 from pallasim.ordering.threads import ClockedThread
 
 
@@ -59,7 +60,7 @@ def check(access: Access) -> None:
         else:
             conflicts = shadow.conflicts(access.view, access.kind, thread.clock)
         for earlier in conflicts:
-            if rough := [each.site for each in (earlier, access) if each.kind in (MAY_READ, MAY_WRITE)]:
+            if rough := [each.site for each in (earlier, access) if each.kind.is_rough]:
                 analysis.needs_exact.update(rough)
             else:
                 analysis.report(race(earlier, access))
@@ -136,7 +137,7 @@ def release(thread: ClockedThread, site: Location, buffer: TrackedBuffer) -> Non
         occupy(thread, site, buffer.view(), f"the scope of `{buffer.name}` ends here")
 
 
-def occupy(thread: ClockedThread, site: Location, view: View, use: str, epoch: tuple[int, int] | None = None) -> None:
+def occupy(thread: ClockedThread, site: Location, view: View, use: str, epoch: Epoch | None = None) -> None:
     """Records that the memory is in other use at this point, or at `epoch`."""
     access = Access(thread, site, view, WRITE)
     if epoch:

@@ -12,10 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pallasim.findings import Finding, Location, Severity
-from pallasim.ordering.clocks import Clock, join
+from pallasim.ordering.clocks import Clock, Epoch, join
 from pallasim.ordering.threads import ClockedThread, Wait
-
-Epoch = tuple[int, int]  # a slot and a time
 
 
 @dataclass(slots=True)

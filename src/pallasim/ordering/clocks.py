@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Clock = dict[int, int]
+Epoch = tuple[int, int]  # a slot and a time
 
 
 class WideClock(dict[int, int]):

@@ -12,66 +12,49 @@ again with them known, until no more turn up. So what is found does not depend o
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pallasim.findings import Location
-from pallasim.ordering.clocks import Clock, covers, join, tabulate
+from pallasim.ordering.clocks import Clock, Epoch, covers, join, tabulate
 from pallasim.ordering.shadow import Access
 from pallasim.ordering.threads import ClockedThread
-
-Epoch = tuple[int, int]
 
 # A wait for some of the copies of more senders than this learns only what a single sender must have shown. It proves
 # no copy done, so kernels do not act on it, and comparing all the senders at every wait would be cubic.
 _COPY_SENDERS_COMPARED = 16
 
 
+@dataclass(eq=False, slots=True)
 class Signal:
     """Every pass over a log meets the same signals at the same epochs. Only one from another thread needs a `clock`."""
 
-    __slots__ = ("accesses", "amount", "clock", "sender", "site", "slot", "time")
-    clock: Clock
-    slot: int
-    time: int
-
-    def __init__(self, sender: str, site: Location, amount: int, accesses: Sequence[Access] | None) -> None:
-        self.sender = sender
-        self.site = site
-        self.amount = amount
-        self.accesses = accesses  # of the copy that sends it; None for a thread's own signal
+    sender: str
+    site: Location
+    amount: int
+    accesses: Sequence[Access] | None  # of the copy that sends it; None for a thread's own signal
+    clock: Clock = field(init=False, repr=False)
+    slot: int = field(init=False, repr=False)
+    time: int = field(init=False, repr=False)
 
 
+@dataclass(eq=False, slots=True)
 class Proof:
     """One waiter's view of one semaphore: the signals from which it has yet to learn."""
 
-    __slots__ = (
-        "_bound",
-        "_foreseen",
-        "_late",
-        "_learned",
-        "_queues",
-        "_totals",
-        "knows",
-        "late_total",
-        "proved_copy_at",
-        "seen",
-        "slot",
-        "waited_at",
-    )
-
-    def __init__(self) -> None:
-        self.slot = -1
-        self.seen = 0  # how many of the semaphore's signals it has been given
-        self.knows = 0  # how many of the first ones it is ordered after
-        self.waited_at = self.proved_copy_at = 0
-        self.late_total = 0
-        self._queues: dict[int, deque[Signal]] = {}  # by sender, in the order sent
-        self._totals: dict[int, int] = {}  # by sender, its late ones included
-        self._bound = 0  # no epoch that the waiter lacks is known to signals that amount to more
-        self._late: dict[Epoch, Signal] = {}
-        self._foreseen: list[Signal] = []  # late for waits still to come; the next is last
-        self._learned: Clock | None = None  # since the last wait that proved a copy
+    slot: int = -1
+    seen: int = 0  # how many of the semaphore's signals it has been given
+    knows: int = 0  # how many of the first ones it is ordered after
+    waited_at: int = 0
+    proved_copy_at: int = 0
+    late_total: int = 0
+    _queues: dict[int, deque[Signal]] = field(default_factory=dict)  # by sender, in the order sent
+    _totals: dict[int, int] = field(default_factory=dict)  # by sender, its late ones included
+    _bound: int = 0  # no epoch that the waiter lacks is known to signals that amount to more
+    _late: dict[Epoch, Signal] = field(default_factory=dict)
+    _foreseen: list[Signal] = field(default_factory=list)  # late for waits still to come; the next is last
+    _learned: Clock | None = None  # since the last wait that proved a copy
 
     def admit_late(self, thread: ClockedThread, unsent: Mapping[Epoch, Signal]) -> None:
         """Counts the signals still to come that are not ordered after a wait made now."""

@@ -15,28 +15,26 @@ def race(earlier: Access, later: Access) -> Finding:
     name = later.view.buffer.name
     main, other = (earlier, later) if later.engine and not earlier.engine else (later, earlier)
     alone = earlier.thread is later.thread
-    if main.other_use or other.other_use:
-        main, other = (other, main) if main.other_use else (main, other)
+    if main.other_use:
+        main, other = other, main
+    done, doing = "read" if main.kind is READ else "written", "reading" if other.kind is READ else "writing"
+    if other.other_use:
         code = "access-outside-lifetime"
-        message = f"`{name}` can be {'read' if main.kind is READ else 'written'} while its memory is in other use"
+        message = f"`{name}` can be {done} while its memory is in other use"
         help = "have the owner signal when the buffer is ready, as with a barrier, and wait for that signal first"
     elif main.engine and (not alone or earlier.pending):
         code = "overlapping-copies"
-        doing = "reading" if other.kind is READ else "writing"
         message = f"a {main.engine} {main.kind} `{name}` while a {other.engine} can still be {doing} it"
         help = f"wait for the first {other.engine} before starting the second, or give each its own part of the buffer"
     elif not alone and getattr(other.signals, "owner", None) is not None:
         # Which of the two must come first is not known, and the schedule must not decide the finding.
         code = "unordered-access"
-        doing = "reading" if other.kind is READ else "writing"
-        done = "read" if main.kind is READ else "written"
         message = f"`{name}` is {done} while a {other.engine} that another core starts can be {doing} it"
         help = f"wait for the {other.engine} first; or, if it must come later, have its sender wait for a signal"
     elif other is earlier and other.pending and (alone or other.signals or other.awaited_by):
         reading = main.kind is READ
         code = "read-before-wait" if reading else "write-before-wait"
-        doing = "reading" if other.kind is READ else "writing"
-        message = f"`{name}` is {'read' if reading else 'written'} while a {other.engine} is still {doing} it"
+        message = f"`{name}` is {done} while a {other.engine} is still {doing} it"
         help = f"wait for this {other.engine} before {'reading' if reading else 'writing'}"
     else:
         code = "unordered-access"

@@ -68,7 +68,7 @@ class Lane:
 
 
 class Recorder:
-    def __init__(self, counters: int, keeps: int, first_number: int = 0) -> None:
+    def __init__(self, counters: int, keeps: int, first_number: int) -> None:
         self.counts = [0] * counters  # how often each part of the program has run
         self.tally = Tally()
         self.next_number = first_number

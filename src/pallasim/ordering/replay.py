@@ -131,10 +131,10 @@ class Replay:
         if self._deadlock:
             raise Halted
         reason, site, thread.step = self._objects[kept]
-        self.analysis.halt(timeout(reason, site, self._waiting()), thread)
+        self.analysis.halt(_timeout(reason, site, self._waiting()), thread)
 
 
-def timeout(reason: str, site: Location, waiting: Sequence[ClockedThread] = ()) -> Finding:
+def _timeout(reason: str, site: Location, waiting: Sequence[ClockedThread]) -> Finding:
     return Finding(
         kind="timeout",
         code="timeout",

@@ -44,9 +44,8 @@ def without_repeats(shadow: Shadow, write: Access) -> list[Access]:
         changed = np.unpackbits(thread.changed, count=view.size).view(np.bool_).reshape(view.shape)
         repeated.difference_update(shadow.conflicts(view.derive(Mask(changed)), WRITE, thread.clock))
     remaining = [other for other in conflicts if other not in repeated]
-    if (
-        not remaining and thread.may_replicate
-    ):  # a write that is reported does replace the others, so races do not pile up
+    # A write that is reported does replace the others, so races do not pile up.
+    if not remaining and thread.may_replicate:
         write.kind = _rewrite(site)
         analysis.report(_replicated(conflicts[0], write), thread)
     return remaining

@@ -9,8 +9,8 @@ from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.ordering.accesses import complete
-from pallasim.ordering.clocks import Clock, covers, join
-from pallasim.ordering.proofs import Epoch, Proof, Signal
+from pallasim.ordering.clocks import Clock, Epoch, covers, join
+from pallasim.ordering.proofs import Proof, Signal
 from pallasim.ordering.shadow import Access
 from pallasim.ordering.threads import ClockedThread, Wait
 
@@ -118,7 +118,7 @@ class Semaphore:
     def _describe_wait(self, amount: int) -> str:
         return f"waits for {self.quantity(amount)} on {self.name}, which has {self.quantity(self.value)}"
 
-    def read(self, thread: ClockedThread, site: Location) -> None:
+    def read(self, thread: ClockedThread) -> None:
         """Seeing a count orders as much as waiting for it would."""
         self._learn(thread, 0)
 
@@ -184,11 +184,9 @@ class Semaphore:
     def close(self, thread: ClockedThread, site: Location, checked: bool = True) -> None:
         """Ends its lifetime, at which it must be zero."""
         if self.value and checked:
-            thread.analysis.report(
-                self.left_nonzero(site, "when its scope ends", "must be zero when this returns"), thread
-            )
-        if self.copies:
-            self._complete_copies(thread)
+            finding = self.left_nonzero(site, "when its scope ends", "must be zero when this returns")
+            thread.analysis.report(finding, thread)
+        self._complete_copies(thread)
         if self.value:
             self.value, self._plain, self._log, self._proofs, self._together = 0, [], [], {}, (0, {})
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from pallasim.dtypes import bit_width, raw_bits, unsigned
 from pallasim.findings import Finding, Location
-from pallasim.machine.views import Memory, StridedView, View
+from pallasim.machine.views import View
 from pallasim.ordering.cells import Cells
 from pallasim.ordering.clocks import Clock
 from pallasim.ordering.threads import ClockedThread
@@ -32,6 +32,7 @@ class Kind:
     verb: str
     reads: bool
     commutes: bool = True
+    is_rough: bool = False  # whether it stands for all that a loop, a mask or a gather does somewhere in a view
 
     def __str__(self) -> str:
         return self.verb
@@ -41,8 +42,7 @@ class Kind:
 
 
 READ, WRITE, ATOMIC = Kind("reads", True), Kind("writes", False, False), Kind("updates", False)
-# These stand for all that a loop, a mask or a gather does somewhere in a view.
-MAY_READ, MAY_WRITE = Kind("may read", True), Kind("may write", False, False)
+MAY_READ, MAY_WRITE = Kind("may read", True, is_rough=True), Kind("may write", False, False, is_rough=True)
 
 IN_FLIGHT = 1 << 62  # an epoch that no clock reaches
 _RECENT = 12
@@ -98,15 +98,13 @@ class Access:
         return fault
 
 
+@dataclass(eq=False, slots=True)
 class _History:
     """The last write to some elements and the other accesses since, by kind, in lists that share their tails."""
 
-    __slots__ = ("length", "limit", "lists")
-
-    def __init__(self, lists: dict[Kind, Any], length: int = 0, limit: int = 8) -> None:
-        self.lists = lists
-        self.length = length
-        self.limit = limit
+    lists: dict[Kind, Any]
+    length: int = 0
+    limit: int = 8
 
     def of(self, kind: Kind) -> Iterator[Access]:
         link = self.lists.get(kind)
@@ -130,8 +128,7 @@ class _History:
         for kind in self.lists:
             latest: dict[object, Access] = {}
             for access in self.of(kind):
-                rough = kind is MAY_READ or kind is MAY_WRITE
-                key = access if access.time == IN_FLIGHT else (access.slot, rough and access.site)
+                key = access if access.time == IN_FLIGHT else (access.slot, kind.is_rough and access.site)
                 if key not in latest or latest[key].time < access.time:
                     latest[key] = access
             self.lists[kind] = None
@@ -219,8 +216,7 @@ def _replaces_history(access: Access) -> bool:
 def _replaces(access: Access, other: Access) -> bool:
     """Whether all that would race with `other` from now on also races with `access`."""
     if other.slot == access.slot and other.kind is access.kind:
-        is_rough = access.kind is MAY_READ or access.kind is MAY_WRITE
-        later = access.time >= other.time != IN_FLIGHT and (not is_rough or other.site is access.site)
+        later = access.time >= other.time != IN_FLIGHT and (not access.kind.is_rough or other.site is access.site)
     else:
         later = access.kind is WRITE and other.precedes(access.thread.clock)
     return later and access.view.array is not None and _covers(access.view, other.view)
@@ -240,10 +236,9 @@ def _covers(view: View, other: View | None) -> bool:
 
 def _share_bits(view: View, other: View) -> bool:
     array = np.zeros_like(view.buffer.array)
-    marks = StridedView(Memory("", array, True, (), None), array)
     ones = np.array((1 << bit_width(view.dtype)) - 1, unsigned(view.dtype)).view(view.dtype)
-    view.rebased(marks).write(np.broadcast_to(ones, view.shape))
-    return bool(raw_bits(other.rebased(marks).read()).any())
+    view.within(array).write(np.broadcast_to(ones, view.shape))
+    return bool(raw_bits(other.within(array).read()).any())
 
 
 def _distinct(region: np.ndarray) -> list[int]:

@@ -22,14 +22,14 @@ class Wait:
 class Analysis:
     """One pass over a log."""
 
-    def __init__(self, chip_name: str = "", late_signals: dict[Any, list[Any]] | None = None) -> None:
+    def __init__(self, chip_name: str, late_signals: dict[Any, list[Any]]) -> None:
         self.chip_name = chip_name
         self.findings = FindingSet()
         self.threads: dict[int, ClockedThread] = {}  # by their number in the log
         self.objects: list[Any] = []  # that the log keeps
         self.new_slot = itertools.count().__next__
         # By semaphore: those that an earlier pass met, and those that this one has. See proofs.py.
-        self.late_signals = late_signals or {}
+        self.late_signals = late_signals
         self.new_late_signals: dict[Any, list[Any]] = {}
         self.isolate = False  # whether each index of a parallel axis has a core of its own
         self.exact: frozenset[Location] = frozenset()  # the accesses of which the log has every detail

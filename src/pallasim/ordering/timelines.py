@@ -71,10 +71,9 @@ class Marker:
         marks = {}
         for finding in findings:
             if (found := self.marks.get(fault_of(finding))) is None:
-                notes = [
-                    self._garbage_reads.get((at.file, at.line)) or self._find(at, None) for at in finding.locations
-                ]
-                found = list(filter(None, map(self._mark, notes, finding.locations)))
+                places = finding.locations
+                notes = [self._garbage_reads.get((at.file, at.line)) or self._find(at, None) for at in places]
+                found = list(filter(None, map(self._mark, notes, places)))
             marks[fault_of(finding)] = found
         recorder = self.recorder
         kept = {note.number: note for note in (*recorder.first, *recorder.latest)} | recorder.near_findings

@@ -83,10 +83,8 @@ class WindowFaults:
 
     def write_back_over_others(self, core: ChipThread, site: Location, part: View, target: View, *indices: int) -> None:
         """With the same bytes, every order of two write-backs gives the same result."""
-        overlaps = [
-            target.buffer.view().index(key_of(box))
-            for box in core.buffers.notes.pop((self, core.place, "overlaps"), ())
-        ]
+        boxes = core.buffers.notes.pop((self, core.place, "overlaps"), ())
+        overlaps = [target.buffer.view().index(key_of(box)) for box in boxes]
         earlier = [raw_bits(each.array).copy() for each in overlaps]
         access.copy(core, site, part, target, bounds.PIPELINE)
         if overlaps:

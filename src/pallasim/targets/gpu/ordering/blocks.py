@@ -3,6 +3,7 @@
 A buffer is made when it is first asked for, by its own block or by another, and is dropped with the cluster.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -12,8 +13,8 @@ from pallasim.findings import Location
 from pallasim.ir import Allocation
 from pallasim.machine.views import View
 from pallasim.ordering.accesses import TrackedBuffer
-from pallasim.ordering.barriers import Barrier, Epoch, Meeting
-from pallasim.ordering.clocks import Clock
+from pallasim.ordering.barriers import Barrier, Meeting
+from pallasim.ordering.clocks import Clock, Epoch
 from pallasim.ordering.shadow import Shadow
 from pallasim.ordering.threads import Analysis, ClockedThread
 from pallasim.targets.common import element_names, objects, stand_in, tracked_operands
@@ -188,8 +189,8 @@ class ClockedGpuThread(ClockedThread):
         self.loads_ordered, self.stores_ordered = new_slot(), new_slot()
         self.wgmmas_issued = new_slot()  # its epoch counts them, whether or not they are over
         self.accumulating: dict[TrackedBuffer, Work] = {}  # the latest `wgmma` into each accumulator
-        self.unfenced_reads: dict[TrackedBuffer, Shadow] = {}
-        self.since_lanes_met: dict[TrackedBuffer, Shadow] = {}
+        self.unfenced_reads: dict[TrackedBuffer, Shadow] = defaultdict(Shadow)
+        self.since_lanes_met: dict[TrackedBuffer, Shadow] = defaultdict(Shadow)
         self.registers: dict[Allocation, View] = {}
         self.profiled = 0  # how many named scopes it has entered
         self.unused_loads: dict[int, list[Any]] = {}  # of TMEM, by their number in the program
@@ -210,9 +211,8 @@ class ClockedGpuThread(ClockedThread):
     def view_of(self, allocation: Allocation) -> View:
         if allocation.type.space == "regs":
             if allocation not in self.warpgroup.registers:
-                self.warpgroup.registers[allocation] = TrackedBuffer(
-                    allocation.name, stand_in(allocation), key=allocation
-                ).view()
+                buffer = TrackedBuffer(allocation.name, stand_in(allocation), key=allocation)
+                self.warpgroup.registers[allocation] = buffer.view()
             return self.warpgroup.registers[allocation]
         return self.block.views.get(allocation) or self.block.view_of(allocation)
 

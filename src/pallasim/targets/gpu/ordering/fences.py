@@ -28,8 +28,6 @@ def _note_access(thread: ClockedGpuThread, site: Location, view: View, writes: b
     if writes:
         note_unfenced(Access(thread, site, view, WRITE), thread.smem_committed)
     else:
-        if view.buffer not in thread.unfenced_reads:
-            thread.unfenced_reads[view.buffer] = Shadow()
         thread.unfenced_reads[view.buffer].record(Access(thread, site, view, READ))
 
 

@@ -7,15 +7,13 @@ compiler's choice, and lanes that keep to their own elements do no harm, so thes
 from pallasim.findings import Finding, Location
 from pallasim.machine.views import View
 from pallasim.ordering.races import describe
-from pallasim.ordering.shadow import READ, WRITE, Access, Shadow
+from pallasim.ordering.shadow import READ, WRITE, Access
 from pallasim.targets.gpu.ordering.blocks import ClockedGpuThread
 
 
 def _note_access(thread: ClockedGpuThread, site: Location, view: View, writes: bool) -> None:
     """What warps do among themselves is checked as between any two threads."""
     made, since = Access(thread, site, view, WRITE if writes else READ), thread.warpgroup.since_lanes_met
-    if view.buffer not in since:
-        since[view.buffer] = Shadow()
     for earlier in since[view.buffer].conflicts(view, made.kind, {}):
         if earlier.kind is not made.kind:
             fault = f"`{view.buffer.name}` is read and written by one warpgroup"

@@ -18,9 +18,9 @@ def restore(device: Device) -> None:
 
 def check_zero(device: Device) -> None:
     for (allocation, _), view in device.views.items():
-        for counter in (
-            view.array.flat if view.dtype.hasobject and allocation is not device.layout.barrier_semaphores else ()
-        ):
+        if not view.dtype.hasobject or allocation is device.layout.barrier_semaphores:
+            continue
+        for counter in view.array.flat:
             if counter.value and counter.last_signal and not counter.watched:
                 device.analysis.report(left_nonzero(device, counter, counter.last_signal, "the kernel"))
 
@@ -79,7 +79,7 @@ def _scope_too_narrow(counter: Counter, site: Location) -> Finding:
 def _read(thread: ClockedGpuThread, site: Location, semaphore: View) -> None:
     counter = element(semaphore)
     counter.watched = True
-    counter.read(thread, site)
+    counter.read(thread)
 
 
 CHECKS = {

@@ -24,15 +24,13 @@ class WgmmaAccess(Work):
     def qualify(self, fault: Finding, clock: Clock) -> Finding:
         if clock.get(self.thread.wgmmas_issued, 0) <= self.time:
             return fault
+        promise = "JAX's reference says that the next `wgmma` waits for this one, but JAX emits no such wait"
         return replace(
             fault,
             kind="data-race",
             code="missing-wgmma-wait",
             severity="warning",
-            notes=(
-                *fault.notes,
-                "JAX's reference says that the next `wgmma` waits for this one, but JAX emits no such wait",
-            ),
+            notes=(*fault.notes, promise),
             help="call `plgpu.wgmma_wait(1)` after the next `wgmma`, which leaves only that one running",
         )
 

@@ -1,5 +1,6 @@
 """The queues of work that a GPU's engines do for its threads."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pallasim.findings import Location
@@ -53,17 +54,15 @@ class Work(Access):
         return clock.get(self.slot, 0) >= self.time
 
 
+@dataclass(eq=False, slots=True)
 class Queue:
     """Work that is over in the order it was issued. Its slot's epoch counts the groups that are over."""
 
-    __slots__ = ("awaited_by", "completed", "engine", "latest", "slot")
-
-    def __init__(self, slot: int, engine: str, awaited_by: str) -> None:
-        self.slot = slot
-        self.engine = engine
-        self.awaited_by = awaited_by
-        self.completed = 0  # the groups that are closed, so that a wait can cover them
-        self.latest: Work | None = None
+    slot: int
+    engine: str
+    awaited_by: str
+    completed: int = 0  # the groups that are closed, so that a wait can cover them
+    latest: Work | None = None
 
     def wait(self, thread: ClockedThread, pending: int) -> None:
         if self.completed - pending > thread.clock.get(self.slot, 0):

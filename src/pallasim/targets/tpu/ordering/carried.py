@@ -12,8 +12,7 @@ import numpy as np
 
 from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation
-from pallasim.machine.steps import Step
-from pallasim.machine.views import Memory, StridedView, View
+from pallasim.machine.views import View
 from pallasim.ordering import accesses
 from pallasim.ordering.accesses import TrackedBuffer
 from pallasim.ordering.proofs import Signal
@@ -30,30 +29,18 @@ class _Region:
     """What one side of a copy in flight touches."""
 
     kind: Kind
-    shape: tuple[int, ...]  # of the whole buffer
-    dtype: np.dtype
-    steps: tuple[Step, ...]
+    view: View  # of a bare array, so that it keeps nothing of its launch's analysis alive
     digest: int
 
-    @staticmethod
-    def of(side: Access, contents: np.ndarray) -> "_Region":
-        steps, view = [], side.view
-        while view.parent is not None:
-            steps.append(view.step)
-            view = view.parent
-        return _Region(side.kind, view.shape, view.dtype, (*reversed(steps),), _digest(side.view, contents))
-
     def find_in(self, buffer: TrackedBuffer, contents: np.ndarray | None) -> View | None:
-        if contents is None or (buffer.array.shape, buffer.array.dtype) != (self.shape, self.dtype):
+        whole = self.view.buffer.array
+        if contents is None or (buffer.array.shape, buffer.array.dtype) != (whole.shape, whole.dtype):
             return None
-        view = buffer.view()
-        for step in self.steps:
-            view = view.derive(step)
-        return view if _digest(view, contents) == self.digest else None
+        return self.view.rebased(buffer.view()) if _digest(self.view, contents) == self.digest else None
 
 
 def _digest(view: View, contents: np.ndarray) -> int:
-    return hash(view.rebased(StridedView(Memory("", contents, False, (), None), contents)).read().tobytes())
+    return hash(view.within(contents).read().tobytes())
 
 
 class Carried:
@@ -61,14 +48,13 @@ class Carried:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._layout = job.layout
         self._semaphores: list[tuple[Any, ClockedCore, Semaphore]] = []
         self._regions: dict[Signal, list[_Region] | None] = {}
 
     def restore(self, cores: list[ClockedCore]) -> None:
         """Gives each core the semaphores as earlier launches left them."""
         job = self._job
-        if not self._layout.lasting:
+        if not job.layout.lasting:
             return
         for core in cores:
             for allocation, names in lasting_semaphores(job, core.device.number):
@@ -94,7 +80,7 @@ class Carried:
         inputs = zip(self._job.kernel.inputs, self._job.devices[core.device.number].inputs, strict=False)
         contents = {operands.get(allocation): array for allocation, array in inputs}
         buffers = list(dict.fromkeys(operands.values()))
-        awaited = [operands[each] for each in self._layout.awaited_with(allocation) if each in operands]
+        awaited = [operands[each] for each in self._job.layout.awaited_with(allocation) if each in operands]
         sides = []
         for region in sorted(regions, key=lambda each: each.kind is READ):
             among = awaited if awaited and (region.kind is not READ or len(regions) == 1) else buffers
@@ -132,7 +118,8 @@ class Carried:
         for side in signal.accesses:
             buffer = side.view.buffer
             if buffer.key in core.device.operands:
-                regions.append(_Region.of(side, self._final_contents(core, buffer.key)))
+                digest = _digest(side.view, self._final_contents(core, buffer.key))
+                regions.append(_Region(side.kind, side.view.within(buffer.array), digest))
             elif side.time == IN_FLIGHT and buffer.key and buffer.key.details is None:
                 accesses.release(side.thread, self._job.kernel.site, buffer)  # scratch does not last
         return regions

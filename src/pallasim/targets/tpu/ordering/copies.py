@@ -50,5 +50,5 @@ CHECKS = {
     "dma_start": _dma_start,
     "semaphore_signal": _signal,
     "semaphore_wait": lambda core, site, view, amount, decrement: element(view).wait(core, site, amount, decrement),
-    "semaphore_read": lambda core, site, view: element(view).read(core, site),
+    "semaphore_read": lambda core, site, view: element(view).read(core),
 }

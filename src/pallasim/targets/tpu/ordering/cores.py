@@ -8,7 +8,7 @@ from pallasim.ir import Allocation
 from pallasim.machine.views import StridedView, View
 from pallasim.ordering import accesses
 from pallasim.ordering.accesses import TrackedBuffer
-from pallasim.ordering.clocks import Clock
+from pallasim.ordering.clocks import Clock, Epoch
 from pallasim.ordering.semaphores import Semaphore
 from pallasim.ordering.threads import Analysis, ClockedThread
 from pallasim.targets.common import element_names, objects, stand_in, tracked_operands
@@ -24,7 +24,7 @@ class Device:
         self.peers = peers
         self.layout: TpuLayout = job.layout
         self.operands = tracked_operands(job, lambda operand: job.layout.is_shared(operand, job.variant))
-        self.started: tuple[int, int] | None = None  # the epoch, unless all devices start together
+        self.started: Epoch | None = None  # unless all devices start together
         self.greeted_by: dict[int, Location] = {}  # the devices that signal its barrier semaphore
         # Those signals that a core sends before it has waited on that semaphore: sender, receiver, line and amount.
         self.first_signals: list[tuple[ClockedCore, ClockedCore, Location, int]] = []
@@ -127,9 +127,8 @@ def _overwrite_members(
         overwritten = holder.units.get("overwritten members", set())
         for view in (holder.view_of(other.buffer.key) for other in others):
             if view.buffer.in_flight or (view.buffer.shared and view.buffer.key not in overwritten):
-                accesses.occupy(
-                    core, site, view, f"writes `{member.name}`, which shares memory with `{view.buffer.name}`"
-                )
+                use = f"writes `{member.name}`, which shares memory with `{view.buffer.name}`"
+                accesses.occupy(core, site, view, use)
         holder.units["overwritten members"] = (overwritten - {member}) | {other.buffer.key for other in others}
 
 

@@ -6,7 +6,7 @@ from pallasim.machine.views import View
 from pallasim.ordering import accesses
 from pallasim.targets.tpu.ordering.cores import ClockedCore
 from pallasim.targets.tpu.ordering.transfers import Transfers
-from pallasim.targets.tpu.written_blocks import Box, WrittenBlocks, box_of, key_of
+from pallasim.targets.tpu.written_blocks import WrittenBlocks, box_of, key_of
 
 
 def _step(core: ClockedCore, site: Location, *indices: int) -> None:
@@ -60,12 +60,12 @@ def check_write_back(core: ClockedCore, site: Location, target: View, output: in
     if target.buffer.exempt or type(target.step) is not tuple or target.step == written.last:
         return
     if earlier := written.add(target.step):
-        again = box_of(target.step) in earlier
+        again, first = box_of(target.step) in earlier, target.parent.checked(key_of(earlier[0]))
         finding = Finding(
             kind="broken-contract",
             code="output-block-revisited" if again else "output-blocks-overlap",
             message=f"`emit_pipeline` writes {target} back, over what an earlier step left there",
-            locations=(site.labelled(f"{'comes back to' if again else 'overlaps'} {_block(target, earlier[0])}"),),
+            locations=(site.labelled(f"{'comes back to' if again else 'overlaps'} {first}"),),
             notes=(
                 "`pl.Buffered` says that a block must not be visited again; the code that JAX emits does not reload "
                 "it, and keeps the later write if the earlier one has finished",
@@ -74,10 +74,6 @@ def check_write_back(core: ClockedCore, site: Location, target: View, output: in
             help="order the grid so that the axes which the block's index ignores come last, and keep blocks apart",
         )
         core.analysis.report(finding, core)
-
-
-def _block(target: View, box: Box) -> View:
-    return target.parent.checked(key_of(box))
 
 
 CHECKS = {

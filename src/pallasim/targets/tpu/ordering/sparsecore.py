@@ -1,5 +1,6 @@
 """What the copies and meetings that only a SparseCore has mean for the order of accesses."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from pallasim.findings import Location
@@ -38,18 +39,18 @@ def _indirect_start(
     arrived.signal(core, site, size if arrived.counts_bytes else 1, sides)
 
 
+@dataclass(eq=False)
 class _Unfenced:
     """Takes the place of the semaphore of a scatter's write that no wait can prove done any more."""
 
-    def __init__(self, semaphore: Semaphore, site: Location) -> None:
-        self._semaphore = semaphore
-        self._site = site
+    semaphore: Semaphore
+    site: Location
 
     def __str__(self) -> str:
-        return str(self._semaphore)
+        return str(self.semaphore)
 
     def doubt(self) -> str:
-        return f"the `wait_read()` at line {self._site.line} frees only the scatter's source, and no fence follows it"
+        return f"the `wait_read()` at line {self.site.line} frees only the scatter's source, and no fence follows it"
 
 
 def _scatter_read(core: ClockedCore, site: Location, semaphore: View) -> None:
@@ -79,9 +80,8 @@ def _streams_written(core: ClockedCore, site: Location, semaphore: View) -> None
 def _subcore_barrier(core: ClockedCore, site: Location) -> None:
     """There is one for each SparseCore, whatever the line."""
     shared = core.device.cores[core.kind, (core.indices[0], 0)].units
-    shared.setdefault("barrier", Meeting(_describe_absent)).attend(
-        core, site, 1, core.device.layout.shapes[core.kind][1]
-    )
+    subcores = core.device.layout.shapes[core.kind][1]
+    shared.setdefault("barrier", Meeting(_describe_absent)).attend(core, site, 1, subcores)
 
 
 def _describe_absent(meeting: Any, size: int) -> str:
