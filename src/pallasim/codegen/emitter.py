@@ -1,6 +1,6 @@
 """Writes the Python statements for a program's operations."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,7 +34,7 @@ class Emitter:
         if op.name == "record":
             source.line(f"thread.log.write({source.names(op.operands)})")
         elif op.name in self.operations:
-            self.set(op.results, self.target_call(op, op.operands))
+            self.set(op.results, self.target_call(op))
         elif op.name == "load":
             refs.load(source, op, self.fused, copy=op.results[0] not in self.uncopied)
         elif op.name == "store":
@@ -73,11 +73,11 @@ class Emitter:
         else:
             source.line(f"if {test}: {call}")
 
-    def target_call(self, op: Op, operands: Sequence[Value], *region: str) -> str:
-        source, function = self.source, self.operations[op.name]
+    def target_call(self, op: Op, *region: str) -> str:
+        source, function, operands = self.source, self.operations[op.name], op.operands
         keywords = {name: source.object(value) for name, value in op.attributes.items()}
         if count := op.attributes.get("garbage"):
-            operands, keywords["garbage"] = operands[:-count], f"({source.names([*operands[-count:]])})"
+            operands, keywords["garbage"] = operands[:-count], f"({source.names(operands[-count:])})"
         arguments = ["thread", source.object(op.site), *region, *map(source.name, operands)]
         arguments += [f"{name}={value}" for name, value in keywords.items()]
         return f"{source.object(function)}({', '.join(arguments)})"
@@ -93,14 +93,13 @@ def fragment(
         for op in ops:
             emitter.op(op)
         source.line(f"return ({source.names(outputs)})")
-    source.run(title)
-    return source.namespace["fragment"]
+    return source.compiled(title, "fragment")
 
 
 class TieredEmitter(Emitter):
     """Whole programs: control flow, and the ways into native code."""
 
-    def __init__(self, source: Source, program: ProgramFacts, within: Region | None = None) -> None:
+    def __init__(self, source: Source, program: ProgramFacts, within: Region | None) -> None:
         super().__init__(source, program.operations)
         self.program = program
         self._within = within
@@ -163,7 +162,7 @@ class TieredEmitter(Emitter):
     def op(self, op: Op) -> None:
         if op.signature.region == "function":
             self.function(name := self.source.fresh("region"), op.regions[0])
-            self.set(op.results, self.target_call(op, op.operands, name))
+            self.set(op.results, self.target_call(op, name))
         else:
             super().op(op)
 
@@ -220,8 +219,7 @@ def python_function(program: ProgramFacts, body: Block, within: Region | None = 
     """From the thread and the body's arguments to its results."""
     source = Source()
     TieredEmitter(source, program, within).function("program", body)
-    source.run(program.name)
-    return source.namespace["program"]
+    return source.compiled(program.name, "program")
 
 
 def _in_python(region: Region) -> Callable[..., Any]:

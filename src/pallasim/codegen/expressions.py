@@ -69,10 +69,6 @@ def _dot(source: Source, op: Op, *operands: str) -> str:
     return f"{source.object(multiply)}({', '.join(operands)})"
 
 
-def _broadcast(source: Source, op: Op, x: str) -> str:
-    return f"np.broadcast_to({x}, {op.result.type.shape})"
-
-
 def _slice(source: Source, op: Op, x: str) -> str:
     """On an array that runs backwards NumPy has other routines for `tan` and the like, with other last bits."""
     key = op.attributes["key"]
@@ -88,7 +84,7 @@ _FORMS: dict[str, Callable[..., str]] = {
     "convert": lambda source, op, x: f"numerics.convert({x}, {_dtype(source, op)})",
     "reinterpret": lambda source, op, x: f"numerics.reinterpret({x}, {_dtype(source, op)})",
     "iota": lambda source, op: f"numerics.convert(np.arange({op.result.type.shape[0]}), {_dtype(source, op)})",
-    "broadcast": _broadcast,
+    "broadcast": lambda source, op, x: f"np.broadcast_to({x}, {op.result.type.shape})",
     "reshape": lambda source, op, x: f"{x}.reshape({op.result.type.shape})",
     "transpose": lambda source, op, x: f"{x}.transpose({op.attributes['permutation']})",
     "slice": _slice,

@@ -113,10 +113,8 @@ class _Pass(Builder):
     def _control(self, op: Op) -> None:
         flows = [flow for flow in carried(op) if flow[1][0] in self._reachable]
         own = len(own_operands(op))
-        operands = [
-            *(self._decide_operand(op, position) for position in range(own)),
-            *map(self._copy, op.operands[own:]),
-        ]
+        operands = [self._decide_operand(op, position) for position in range(own)]
+        operands += map(self._copy, op.operands[own:])
         regions = []
         for number, region in enumerate(op.regions):
             arguments = [] if op.name == "switch" else [places[1 + number] for _, places in flows]
@@ -149,16 +147,11 @@ class _Pass(Builder):
     def _mark_stored(self, op: Op, marks: list[Value]) -> None:
         ref, view = op.operands[0], op.operands[0].definition
         if marks:
-            self._guarded(
-                "mark",
-                garbage_access.mark_stored if op.name == "store" else garbage_access.mark_added,
-                marks,
-                [self._copy(ref)],
-            )
+            run = garbage_access.mark_stored if op.name == "store" else garbage_access.mark_added
+            self._guarded("mark", run, marks, [self._copy(ref)])
         if view and view.name == "mask_ref" and view.operands[1] in self._reachable:
-            self._guarded(
-                "mark", garbage_access.mark_added, [self._marks_of(view.operands[1])], [self._copy(view.operands[0])]
-            )
+            unmasked, mask = view.operands
+            self._guarded("mark", garbage_access.mark_added, [self._marks_of(mask)], [self._copy(unmasked)])
 
     def _decide_operand(self, op: Op, position: int) -> Value:
         if (value := op.operands[position]) not in self._reachable:

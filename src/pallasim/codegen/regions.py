@@ -31,9 +31,8 @@ _LONG_LOOP = 1e6  # a loop inside a region is also one itself if a single pass c
 
 class Region:
     is_outermost = True
-    in_python: Callable[
-        ["Region"], Callable[..., Any]
-    ]  # gives a function from the thread and the inputs to the outputs
+    # Gives a function from the thread and the inputs to the outputs.
+    in_python: Callable[["Region"], Callable[..., Any]]
 
     def __init__(self, program: ProgramFacts, ops: list[Op], outputs: list[Value], is_loop: bool = False) -> None:
         self.program = program

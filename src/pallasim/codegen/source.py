@@ -1,7 +1,7 @@
 """Python source under construction, with the names of its values and the objects that it refers to."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -55,8 +55,9 @@ class Source:
         self._functions += self.lines
         self.lines, self._indent = outer
 
-    def run(self, title: str) -> None:
+    def compiled(self, title: str, function: str) -> Callable[..., Any]:
         exec(compile("\n".join([*self._functions, *self.lines]), f"<pallasim {title}>", "exec"), self.namespace)
+        return self.namespace[function]
 
     def line(self, text: str) -> None:
         self.lines.append(self._indent + text)

@@ -11,12 +11,13 @@ from pallasim.findings import Location
 from pallasim.ir import PREDICATE, Allocation, Kernel, Op, RefType, Value
 from pallasim.ir.kernel import BlockShape
 from pallasim.llvm.numpy_loops import data_address
+from pallasim.machine.steps import format_step
 from pallasim.machine.views import StridedView
 from pallasim.ordering.clocks import Clock
 from pallasim.ordering.recorder import Activity, Note, Recorder
 from pallasim.ordering.threads import ClockedThread
 
-Hook = Callable[[Recorder, Any, Any], None]  # takes the thread and the operands too
+Hook = Callable[[Any, Any], None]  # takes the thread and the operands
 
 # The kind, the label and the details, in which an operand's name stands for its value.
 _ROWS: dict[str, tuple[EventKind, str, str]] = {
@@ -90,15 +91,13 @@ def notes_around(op: Op, kernel: Kernel) -> tuple[list[Op], list[Op]]:
     if "peer" in op.signature.operands and op.named("peer"):
         begin = partial(_with_peer, op.signature.span("peer").start, begin)
     after = _leave_meeting if meets else _after(op)
-    return [note(op.site, begin, *shown)], [
-        note(op.site, lambda thread: after(thread.analysis.recorder, thread))
-    ] if after else []
+    return [note(op.site, begin, *shown)], [note(op.site, after)] if after else []
 
 
 def _begin(activity: Activity, hook: Hook | None, thread: Any, *operands: Any) -> None:
     thread.analysis.recorder.note(thread, activity, operands)
     if hook:
-        hook(thread.analysis.recorder, thread, operands)
+        hook(thread, operands)
 
 
 def _with_peer(position: int, begin: Callable[..., None], thread: Any, *operands: Any) -> None:
@@ -127,11 +126,7 @@ def _in_brief(operand: Any) -> str:
         return operand.buffer.name
     if type(operand.step) is not tuple:
         return str(operand)
-    parts = [
-        f"{part.start}:{part.stop}" + (f":{part.step}" if part.step else "") if type(part) is slice else str(part)
-        for part in operand.step[:-1]
-    ]
-    return f"{_in_brief(operand.parent)}[{', '.join(parts)}]"
+    return _in_brief(operand.parent) + format_step(operand.step, ())
 
 
 def _enter_scope(activity: Activity, thread: Any) -> None:
@@ -139,13 +134,13 @@ def _enter_scope(activity: Activity, thread: Any) -> None:
         thread.analysis.recorder.note(thread, activity)
 
 
-def _leave_meeting(recorder: Recorder, thread: Any) -> None:
+def _leave_meeting(thread: Any) -> None:
     if thread.event:
-        recorder.leave_meeting(thread)
+        thread.analysis.recorder.leave_meeting(thread)
 
 
-def _after(op: Op) -> Callable[[Recorder, Any], None] | None:
-    def enqueue(recorder: Recorder, thread: Any) -> None:
+def _after(op: Op) -> Callable[[Any], None] | None:
+    def enqueue(thread: Any) -> None:
         if op.attributes.get("paired") and thread.block.place[-1]:  # the first block of the pair acts for both
             thread.event.end = thread.event.start + 1
             return
@@ -166,13 +161,13 @@ def _take(thread: Any, known: Clock) -> list[Note]:
     return [entry[0] for entry in taken]
 
 
-def _drain(recorder: Recorder, thread: Any) -> None:
+def _drain(thread: Any) -> None:
     for issuer in (thread, *thread.warps):
         if done := _take(issuer, thread.clock):
-            recorder.end_wait(thread, done)
+            thread.analysis.recorder.end_wait(thread, done)
 
 
-def _commit(recorder: Recorder, thread: Any, operands: Any) -> None:
+def _commit(thread: Any, operands: Any) -> None:
     """It stands for all the thread's earlier work on the tensor core, as does the next."""
     queued = thread.lane.queued
     while queued and queued[0][0].end:
@@ -190,14 +185,13 @@ def _byte_counter(op: Op, kernel: Kernel, activity: Activity) -> Hook:
     fixed_size = 0 if None in type.shape else math.prod(type.shape) * bits // 8 // shares
     reads = op.name != "store_in_block"
 
-    def count(recorder: Recorder, thread: Any, operands: Any) -> None:
-        source, target, tally = operands[0], operands[1], recorder.tally
+    def count(thread: Any, operands: Any) -> None:
+        source, target, tally = operands[0], operands[1], thread.analysis.recorder.tally
         size = fixed_size or operands[local].size * bits // 8 // shares
         if not size:  # nothing will signal, and no wait is needed
             thread.event.end = thread.event.start + 1
         tally.copies[activity] += 1
-        if not target.buffer.on_chip:
-            tally.write(target.buffer, size)
+        tally.write(target.buffer, size)
         if reads and not source.buffer.on_chip:
             block: Any = None
             if in_one_piece and (array := source.array) is not None:

@@ -26,14 +26,13 @@ def with_nan_checks(block: Block) -> Block:
         checks_before: list[Op] = []
         checks_after: list[Op] = []
         name = op.attributes.get("label", op.attributes.get("operation", op.name))
+        had_nan: dict[Thread, Any] = {}
         if op.name in _ACCUMULATORS and is_float(op.operands[0].type.dtype):
-            was_clean: dict[Thread, bool] = {}
-            checks_before.append(_probe(op, op.operands, partial(_look_before, was_clean)))
-            checks_after.append(_probe(op, op.operands[:1], partial(_look_after, was_clean, name)))
+            checks_before.append(_probe(op, op.operands, partial(_note_any_nan, had_nan)))
+            checks_after.append(_probe(op, op.operands[:1], partial(_check_target, had_nan, name)))
         elif sides := _sides_of_addition(op):
-            had_nan: dict[Thread, Any] = {}
             checks_before.append(_probe(op, sides, partial(_note_nans, had_nan)))
-            checks_after.append(_probe(op, sides[:1], partial(_check_sums, had_nan)))
+            checks_after.append(_probe(op, sides[:1], partial(_check_target, had_nan, "add")))
         elif op.name in _MAKERS or (op.signature.effect == "elementwise" and op.name not in _ONLY_PASS_ON):
             check = partial(_check, name, op)
             floats = [each for each in op.results if isinstance(each.type, ArrayType) and is_float(each.type.dtype)]
@@ -65,7 +64,7 @@ def _nans(value: Any) -> Any:
     return np.asarray(array != array)
 
 
-def has_nan(value: Any) -> bool:
+def _has_nan(value: Any) -> bool:
     return bool(_nans(value).any())
 
 
@@ -96,20 +95,15 @@ def _passed_on(op: Op, nans: list[Any]) -> Any:
 
 def _note_nans(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View, term: Any) -> None:
     """An index can name an element twice, so that a NaN term lands in the place of another too."""
-    had_nan[thread] = _nans(target) | has_nan(term)
+    had_nan[thread] = _nans(target) | _has_nan(term)
 
 
-def _check_sums(had_nan: dict[Thread, Any], thread: Thread, site: Location, target: View) -> None:
+def _note_any_nan(had_nan: dict[Thread, Any], thread: Thread, site: Location, *operands: Any) -> None:
+    had_nan[thread] = np.bool_(any(map(_has_nan, operands)))
+
+
+def _check_target(had_nan: dict[Thread, Any], name: str, thread: Thread, site: Location, target: View) -> None:
     if (_nans(target) & ~had_nan.pop(thread)).any():
-        _report_nan(thread, site, "add", f"leaves a NaN in {target}")
-
-
-def _look_before(was_clean: dict[Thread, bool], thread: Thread, site: Location, *operands: Any) -> None:
-    was_clean[thread] = not any(map(has_nan, operands))
-
-
-def _look_after(was_clean: dict[Thread, bool], name: str, thread: Thread, site: Location, target: View) -> None:
-    if was_clean.pop(thread) and has_nan(target):
         _report_nan(thread, site, name, f"leaves a NaN in {target}")
 
 
@@ -128,7 +122,7 @@ def _report_nan(thread: Thread, site: Location, name: str, label: str) -> None:
 
 def judged(findings: list[Finding], outputs: list[np.ndarray]) -> list[Finding]:
     """A NaN that the kernel masks is only a warning."""
-    if all(finding.code != CODE for finding in findings) or not any(map(has_nan, outputs)):
+    if all(finding.code != CODE for finding in findings) or not any(map(_has_nan, outputs)):
         return findings
     note = "an output of the launch holds a NaN"
     return [replace(f, severity="error", notes=(*f.notes, note)) if f.code == CODE else f for f in findings]

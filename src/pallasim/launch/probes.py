@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from pallasim.codegen.costs import trips
 from pallasim.findings import Location
 from pallasim.ir import Allocation, Block, Builder, Kernel, Op, RefType, Value, constant
@@ -23,8 +21,8 @@ from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
 from pallasim.ordering.recorder import Activity
 from pallasim.ordering.threads import ClockedThread
+from pallasim.targets.expander import COUNT
 
-_COUNT = np.dtype(np.int64)
 _ACCESSES = ("load", "store", "store_add", "atomic", "tmem_load", "tmem_store", "wgmma_result")
 
 
@@ -55,12 +53,12 @@ class _Prober:
     def __init__(self, probed: Probed) -> None:
         self._kernel: Kernel = probed.kernel
         self._workloads = probed.workloads
-        type = RefType((0,), _COUNT, "smem")
+        type = RefType((0,), COUNT.dtype, "smem")
         self._counts = Value(type, roots=frozenset([Allocation("", type, self._kernel.site, is_internal=True)]))
 
     def program(self, body: Block) -> Block:
         probed, size = self._timed(body), len(self._workloads)
-        self._counts.type = RefType((size,), _COUNT, "smem")
+        self._counts.type = RefType((size,), COUNT.dtype, "smem")
         probed.ops.insert(0, Op("probe", [], [self._counts], self._kernel.site, {"run": partial(_counts, size)}))
         return probed
 
@@ -81,12 +79,8 @@ class _Prober:
                 ops += [each for op in part for each in self._untimed(op, counter, 1)]
                 continue
             self._workloads[counter].add(part, 0 if _issues_for_pair(part) else 1)
-            regions = [*map(self._timed, part.regions)]
-            ops += (
-                self._noted(replace(part, regions=regions))
-                if activities.is_event(part, self._kernel)
-                else [replace(part, regions=regions)]
-            )
+            timed = replace(part, regions=[*map(self._timed, part.regions)])
+            ops += self._noted(timed) if activities.is_event(part, self._kernel) else [timed]
             counter = None
         return Block(block.arguments, ops, block.results)
 
@@ -120,10 +114,8 @@ class _Prober:
             own, repeats, builder = counter, times * (trips(op) or 0), Builder(op.site)
             if not repeats and region.ops:
                 own, repeats = self._new_counter(), 1
-                cell = builder.emit(
-                    "index", [self._counts, constant(own)], [RefType((), _COUNT, "smem")], strides=(None,)
-                )
-                builder.emit("store", [*cell, builder.arithmetic("add", builder.load(*cell), 1)])
+                cell = builder.index(self._counts, [constant(own)])
+                builder.emit("store", [cell, builder.arithmetic("add", builder.load(cell), 1)])
             ops = [*builder.block.ops, *(new for each in region.ops for new in self._untimed(each, own, repeats))]
             regions.append(Block(region.arguments, ops, region.results))
         return [replace(op, regions=regions)]

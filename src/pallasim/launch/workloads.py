@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pallasim.dtypes import bit_width, is_float
 from pallasim.events import Line
 from pallasim.ir import Op, Value
+from pallasim.targets.memory import OFF_CHIP
 
-_OFF_CHIP = ("hbm", "gmem")
 _NO_ARITHMETIC = ("flush", "convert", "reinterpret", "select")
 
 
@@ -27,7 +27,7 @@ class Workload:
             bits = max(bit_width(each.type.dtype) for each in op.named("left"))
             self.flops += flops
             self.bf16_flops += flops * min(bits, 16) / 16
-        elif op.name in ("load", "store", "atomic") and op.operands[0].type.space in _OFF_CHIP:
+        elif op.name in ("load", "store", "atomic") and op.operands[0].type.space in OFF_CHIP:
             ref = op.operands[0]
             name = min(root.name for root in ref.roots)
             size = _size(ref) * bit_width(ref.type.dtype) // 8

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pallasim.codegen.native import arrays, forms, masks
+from pallasim.codegen.native import arrays, layouts, masks
 from pallasim.codegen.native.arrays import Array, Index, Place, chunks, fits_registers
 from pallasim.codegen.native.frame import Frame, Slot
 from pallasim.codegen.native.refs import Element, Ref
@@ -20,9 +20,7 @@ from pallasim.llvm.lanes import Lanes
 class Access:
     """One load or store. `slot` has the ref's shape, and `in_python` does the access through it."""
 
-    def __init__(
-        self, frame: Frame, ref: Ref, slot: Slot, in_python: Callable[[], None], is_clean: bool = False
-    ) -> None:
+    def __init__(self, frame: Frame, ref: Ref, slot: Slot, in_python: Callable[[], None], is_clean: bool) -> None:
         self.frame = frame
         self.assembly = frame.assembly
         self.ref = ref
@@ -63,9 +61,8 @@ class Access:
         spare, ref = self.frame.place(self.slot), self.ref
         if not ref.is_dense:
             self.frame.put(self.slot, value)
-            self.assembly.attempt(
-                self._blend if ref.masked and not fits_registers(self.shape) else self._scatter, self.in_python
-            )
+            blends = ref.masked and not fits_registers(self.shape)
+            self.assembly.attempt(self._blend if blends else self._scatter, self.in_python)
             return
 
         def usual(require: Require) -> list[Any]:
@@ -140,7 +137,7 @@ def read(frame: Frame, ref: Ref) -> Array:
         return ref.place.array(shape)
     if not ref.parts:
         swapped = (*shape[:-2], shape[-1], shape[-2])
-        return forms.transposed(frame, Place(first, [*ref.strides[:-2], ref.strides[-1]], dtype).array(swapped))
+        return layouts.transposed(frame, Place(first, [*ref.strides[:-2], ref.strides[-1]], dtype).array(swapped))
     (count, stride), word = ref.parts, unsigned(dtype)
     part = np.dtype(f"u{dtype.itemsize // count}")
 

@@ -12,8 +12,7 @@ import numpy as np
 
 from pallasim.ir import ArrayType, Type
 from pallasim.llvm.assembly import Assembly
-from pallasim.llvm.lanes import WIDEST as WIDEST
-from pallasim.llvm.lanes import Lanes, transposed_square
+from pallasim.llvm.lanes import WIDEST, Lanes, transposed_square
 
 # A position along each axis, known or not. Lanes start there and run along the last axis.
 Index = Sequence[Any]

@@ -87,13 +87,9 @@ class _Activation:
         if source in self._marks.slots:
             return partial(self._marks.get, source)
         array = source.within(self._memory)
-        return (
-            array.item
-            if is_python_scalar(source.type)
-            else array.copy
-            if array.ndim
-            else partial(array.__getitem__, ())
-        )
+        if is_python_scalar(source.type):
+            return array.item
+        return array.copy if array.ndim else partial(array.__getitem__, ())
 
     def _writer(self, slot: Slot) -> Writer:
         if slot in self._marks.slots:

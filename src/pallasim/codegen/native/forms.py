@@ -7,12 +7,9 @@ from pallasim.codegen.native import layouts, products, reductions
 from pallasim.codegen.native.arrays import Array
 from pallasim.codegen.native.conversions import converted, is_native, mapped
 from pallasim.codegen.native.frame import Frame
-from pallasim.codegen.native.layouts import transposed
 from pallasim.dtypes import BFLOAT16, FLOAT16, bit_width
 from pallasim.ir import ArrayType, Op
 from pallasim.llvm.lanes import FLOAT64
-
-__all__ = ["emit", "has_form", "is_native", "transposed"]
 
 
 def has_form(op: Op) -> bool:

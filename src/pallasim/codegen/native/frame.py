@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -123,9 +123,10 @@ class Frame:
         assert address is not None
         return address
 
-    def reshaped(self, array: Array, shape: tuple[int, ...]) -> Array:
+    def seen_as(self, array: Array, type: ArrayType) -> Array:
+        """The same bytes in another shape, or as other elements."""
         stored = self.stored(array)
-        return arrays.dense(self.address_of(stored), replace(array.type, shape=shape)).array(shape, stored.holds)
+        return arrays.dense(self.address_of(stored), type).array(type.shape, stored.holds)
 
 
 def _size(type: Type) -> int:

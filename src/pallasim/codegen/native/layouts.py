@@ -29,7 +29,7 @@ def reshape(frame: Frame, type: ArrayType, x: Array) -> Array:
     old, new = x.type.shape, type.shape
     long = [axis for axis, size in enumerate(new) if size > 1]
     if old[-1:] != new[-1:] or [size for size in old if size > 1] != [new[axis] for axis in long]:
-        return frame.reshaped(x, new)
+        return frame.seen_as(x, type)
 
     def source(index: Index) -> Index:
         positions = (index[axis] for axis in long)
@@ -93,14 +93,8 @@ def concatenate(frame: Frame, type: ArrayType, *parts: Array, axis: int) -> Arra
 def _repeated(frame: Frame, type: ArrayType, x: Array) -> Array:
     """Along the last axis. A run of lanes may cross a seam, so the copy of `x` goes on with its own first lanes."""
     *leading, size = x.type.shape
-    head = replace(x.type, shape=(*leading, WIDEST))
-    longer = concatenate(
-        frame,
-        replace(x.type, shape=(*leading, size + WIDEST)),
-        x,
-        _moved(head, x, lambda index: index),
-        axis=len(leading),
-    )
+    head = _moved(replace(x.type, shape=(*leading, WIDEST)), x, lambda index: index)
+    longer = concatenate(frame, replace(x.type, shape=(*leading, size + WIDEST)), x, head, axis=len(leading))
     return _moved(type, longer, lambda index: [*index[:-1], frame.assembly.constant(index[-1]).binary("urem", size)])
 
 
@@ -118,8 +112,7 @@ def bitcast(frame: Frame, type: ArrayType, x: Array, axis: int) -> Array:
         return mapped(type, lambda lanes: lanes.reinterpret(target), x)
     axis %= len(type.shape)
     if axis == len(type.shape) - 1:
-        x = frame.stored(x)
-        return arrays.dense(frame.address_of(x), type).array(type.shape, x.holds)
+        return frame.seen_as(x, type)
     x = frame.settled(x) if x.pending else x
     narrow, ratio = min(old, new), max(old, new) // min(old, new)
 

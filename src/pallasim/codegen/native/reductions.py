@@ -23,12 +23,8 @@ def _combining(operation: str) -> Callable[[Lanes, Lanes], Lanes]:
 
 def reduce(frame: Frame, type: ArrayType, x: Array, operation: str, axes: tuple[int, ...]) -> Array:
     """Over neighbouring axes, in the order of `numerics.reduce`."""
-    assembly, wide, shape, combine = (
-        frame.assembly,
-        numerics.working_type(type.dtype),
-        x.type.shape,
-        _combining(operation),
-    )
+    assembly, shape = frame.assembly, x.type.shape
+    wide, combine = numerics.working_type(type.dtype), _combining(operation)
     before, length, after = shape[: min(axes)], math.prod(shape[axis] for axis in axes), shape[max(axes) + 1 :]
     after = after if math.prod(after) > 1 else ()
     if shape != (*before, length, *after):

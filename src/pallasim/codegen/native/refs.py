@@ -184,9 +184,8 @@ def _index(op: Op, ref: Ref, operands: dict[Value, Array]) -> tuple[Any, Any]:
         assert ref.element is not None
         found = ref.element([*before, *rest])
         # A position out of range says nothing of the parent's mask, so Python decides.
-        active = (
-            found.active if found.active is True or inside is True else found.active | ~found.active.constant(inside)
-        )
+        is_plain = found.active is True or inside is True
+        active = found.active if is_plain else found.active | ~found.active.constant(inside)
         return Element(found.address, both(found.inside, inside), active)
 
     return element, None
