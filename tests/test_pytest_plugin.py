@@ -74,7 +74,7 @@ def test_the_marker_overrides_the_threads_of_the_command_line(session):
     @pytest.mark.parametrize("threads", [5, pytest.param(3, marks=pytest.mark.pallasim(threads=3))])
     def test_threads(threads):
         with pallasim.simulate("tpu-v6e") as run:
-            assert run._simulation.options.threads == threads
+            assert run.simulation.options.threads == threads
     """
     session(source, "--pallasim=tpu-v6e", "--pallasim-threads=5").assert_outcomes(passed=2)
 

@@ -173,12 +173,12 @@ def test_xdist_workers_share_the_cores(monkeypatch, workers, threads):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
     monkeypatch.setenv("PYTEST_XDIST_WORKER_COUNT", workers)
     with simulate("tpu-v6e") as run:
-        assert run._simulation.options.threads == threads
+        assert run.simulation.options.threads == threads
 
 
 def test_a_nested_block_has_the_outer_threads_unless_it_gives_its_own():
     with simulate("tpu-v6e", threads=5), simulate("tpu-v6e") as silent, simulate("tpu-v6e", threads=3) as explicit:
-        assert [run._simulation.options.threads for run in (silent, explicit)] == [5, 3]
+        assert [run.simulation.options.threads for run in (silent, explicit)] == [5, 3]
 
 
 def test_a_block_that_launches_nothing_says_so(capsys):

@@ -8,6 +8,7 @@ from pallasim.findings import Finding, KernelError, Location, UsageError
 if TYPE_CHECKING:
     from pallasim.catalog import explain
     from pallasim.checking import check
+    from pallasim.dry_running import dry_run
     from pallasim.session import Run, simulate
     from pallasim.stand_ins import register_inline_mgpu
 
@@ -18,6 +19,7 @@ __all__ = [
     "Run",
     "UsageError",
     "check",
+    "dry_run",
     "explain",
     "register_inline_mgpu",
     "simulate",
@@ -29,6 +31,7 @@ _MODULE_OF = {
     "simulate": "session",
     "explain": "catalog",
     "check": "checking",
+    "dry_run": "dry_running",
     "register_inline_mgpu": "stand_ins",
 }
 

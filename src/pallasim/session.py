@@ -35,7 +35,7 @@ class Run:
     """What a simulation has seen so far."""
 
     def __init__(self, simulation: "Simulation", settings: UserSettings, files: Files, outer: "Run | None") -> None:
-        self._simulation = simulation
+        self.simulation = simulation
         self._settings = settings
         self._files = files
         self._outer = outer
@@ -47,42 +47,43 @@ class Run:
         self._broken_off = False
         self._is_block = False  # of the library, which the program itself has to leave
         self.quit_in_debugger = False
+        self.not_checked: tuple[str, ...] = ()  # by a dry run, since it would take the values
         # Called if the process ends first. It says whether the run has failed.
         self.report_early: Callable[[], bool] = self._print_findings
 
     @property
     def chip(self) -> Chip:
-        return self._simulation.chip
+        return self.simulation.chip
 
     @property
     def findings(self) -> list[Finding]:
-        return list(self._simulation.findings)
+        return list(self.simulation.findings)
 
     @property
     def failures(self) -> list[Finding]:
         """The findings that fail the run: the errors, and with `strict` the warnings too."""
-        return list(filter(self._simulation.options.fails_on, self.findings))
+        return list(filter(self.simulation.options.fails_on, self.findings))
 
     @property
     def launches(self) -> list[Launch]:
         """Each kernel's figures, in the order of first launch, with those of simulations nested in this one."""
         if not self.records:
-            raise UsageError("figures are counted only on request: pass record=True to pallasim.simulate")
-        return list(self._simulation.observer.ledger)
+            raise UsageError("figures are counted only on request: pass record=True to pallasim.simulate or dry_run")
+        return list(self.simulation.observer.ledger)
 
     @property
     def launch_count(self) -> int:
         """Launches simulated, with those of simulations nested in this one."""
-        return self._simulation.launch_count + self._nested_launches
+        return self.simulation.launch_count + self._nested_launches
 
     @property
     def unwritten_outputs(self) -> int:
         """Launches that left part of an output unwritten, or only passed garbage through to it."""
-        return self._simulation.unwritten_outputs
+        return self.simulation.unwritten_outputs
 
     @property
     def records(self) -> bool:
-        return bool(self._simulation.options.events)
+        return bool(self.simulation.options.events)
 
     @property
     def is_inherited(self) -> bool:
@@ -91,7 +92,7 @@ class Run:
 
     def settle(self, completed: bool = True) -> None:
         """No more launches will come. Waits for one under way, and takes in what forked children have found."""
-        self._simulation.finish(completed)
+        self.simulation.finish(completed)
         self._collect_from_forks()
 
     def _collect_from_forks(self) -> None:
@@ -99,7 +100,7 @@ class Run:
             # A pool of processes can outlive the run that it inherited, and work for this one.
             others = {each._number for each in _runs if each is not self}
             for entry in _fork_log().take(lambda number: number not in others):
-                self._simulation.record(entry.findings, entry.launches)
+                self.simulation.record(entry.findings, entry.launches)
 
     def note_ending(self, error: BaseException) -> None:
         """For the report: the exception that ended the program."""
@@ -119,7 +120,7 @@ class Run:
     def _report(self) -> Report:
         findings = list(FindingSet([*self.findings, *self._raised]))
         return Report(
-            [self.chip.name], self.launch_count, findings, list(self._simulation.observer.ledger), self._ending
+            [self.chip.name], self.launch_count, findings, list(self.simulation.observer.ledger), self._ending
         )
 
     def _repr_html_(self) -> str:
@@ -275,10 +276,10 @@ def _new_run(settings: UserSettings, counts_in_outer: bool = True, gathered_for:
         timeout=settings.timeout,
         strict=settings.strict,
         ignore=frozenset(settings.ignore),
-        events=max(own_events, outer._simulation.options.events if outer else 0),
-        nans=settings.nans or bool(outer and outer._simulation.options.nans),
-        tag_prints=settings.tag_prints or bool(outer and outer._simulation.options.tag_prints),
-        threads=int(settings.threads or (outer._simulation.options.threads if outer else default_threads())),
+        events=max(own_events, outer.simulation.options.events if outer else 0),
+        nans=settings.nans or bool(outer and outer.simulation.options.nans),
+        tag_prints=settings.tag_prints or bool(outer and outer.simulation.options.tag_prints),
+        threads=int(settings.threads or (outer.simulation.options.threads if outer else default_threads())),
     )
     simulation = Simulation(chip, options)
     simulation.raise_refusal, simulation.identify = errors.raise_refusal, errors.identified
@@ -287,7 +288,7 @@ def _new_run(settings: UserSettings, counts_in_outer: bool = True, gathered_for:
     observer = simulation.observer
     with streams.reporting():
         observer.watchdog.show = ProgressBar.on_terminal()
-    if settings.pdb or (outer and outer._simulation.observer.debug):
+    if settings.pdb or (outer and outer.simulation.observer.debug):
         observer.stops_at, observer.debug = options.fails_on, (outer or run)._debug
     return run
 
@@ -295,7 +296,7 @@ def _new_run(settings: UserSettings, counts_in_outer: bool = True, gathered_for:
 def _enclosing_runs() -> list[Run]:
     from pallasim.frontend.ownership import enclosing
 
-    return [run for owner in enclosing() for run in list(_runs) if run._simulation is owner]
+    return [run for owner in enclosing() for run in list(_runs) if run.simulation is owner]
 
 
 @contextmanager
@@ -303,7 +304,7 @@ def _opened(run: Run) -> Iterator[None]:
     """The launches of the block are the run's."""
     from pallasim.frontend.hooks import intercept
 
-    with _interrupts.handled(), _exit_hooks(), intercept(run._simulation, run._settings.devices):
+    with _interrupts.handled(), _exit_hooks(), intercept(run.simulation, run._settings.devices):
         try:
             yield
         except KeyboardInterrupt:
@@ -365,8 +366,8 @@ def _warn_if_idle(run: Run) -> None:
 def _break_off(run: Run) -> None:
     """Stops the launches that XLA has yet to make too, and waits until the running one has said where it was."""
     run._broken_off = True
-    run._simulation.observer.watchdog.hold(True)
-    run._simulation.finish(completed=False)
+    run.simulation.observer.watchdog.hold(True)
+    run.simulation.finish(completed=False)
 
 
 def _end(run: Run) -> None:
@@ -376,7 +377,7 @@ def _end(run: Run) -> None:
     if outer := run._outer:
         outer._nested_launches += run.launch_count
         if outer.records:
-            outer._simulation.observer.ledger.extend(run._simulation.observer.ledger)
+            outer.simulation.observer.ledger.extend(run.simulation.observer.ledger)
             outer._raised.extend([*run.findings, *run._raised])
     if run._files.report or run._files.trace:
         write_files(run._report(), run._files.report, run._files.trace)
@@ -387,8 +388,8 @@ def _end_with_process(how: str) -> bool:
     failed = False
     for run in [each for each in reversed(_runs) if not each.is_inherited]:
         run._ending = f"The program ended with {how}."
-        if not run._simulation.calls:  # the program would not wait for another thread's launch either
-            run._simulation.finish(completed=not run._broken_off)
+        if not run.simulation.calls:  # the program would not wait for another thread's launch either
+            run.simulation.finish(completed=not run._broken_off)
         run._collect_from_forks()
         _end(run)
         failed |= run.report_early()
@@ -403,7 +404,7 @@ def _end_on_signal(name: str) -> None:
 
 def _hold_launches(holds: bool) -> None:
     for run in list(_runs):
-        run._simulation.observer.watchdog.hold(holds or run._broken_off)
+        run.simulation.observer.watchdog.hold(holds or run._broken_off)
 
 
 @cache
@@ -419,8 +420,8 @@ def _exit_hooks() -> "SharedPatches":
 def _report_to_parent() -> None:
     """In a forked child, whose copies of the runs start with no findings."""
     for run in _runs:
-        run._simulation.findings, run._simulation.calls = FindingSet(), set()
-        run._simulation.on_record = partial(_fork_log().write, run._number)
+        run.simulation.findings, run.simulation.calls = FindingSet(), set()
+        run.simulation.on_record = partial(_fork_log().write, run._number)
 
 
 _interrupts = Interrupts(_hold_launches, _end_on_signal)

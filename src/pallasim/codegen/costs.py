@@ -15,7 +15,7 @@ ESCAPE = 4000.0  # from native code to Python and back
 # What Python takes for each, apart from its elements.
 _SAVINGS = {
     **{"record": 300, "count": 1200, "wait": 1200, "forget": 800, "discard": 4000, "claim": 10_000},
-    **{"copy": 3000, "copy_rows": 30_000, "multiply": 10_000},
+    **{"copy": 3000, "copy_rows": 30_000, "multiply": 10_000, "touch": 1000},
 }
 _MOVE_DATA = (*ACCESSES, "copy", "copy_rows", "multiply", "discard")
 
@@ -98,7 +98,7 @@ def _saving(op: Op, has_native_form: Callable[[Op], bool]) -> float:
         return 0 if op.attributes["rare"] else -ESCAPE
     if op.name in _SAVINGS:
         unusual = op.attributes.get("in_python") or any(None in each.type.shape for each in op.operands if each)
-        return -ESCAPE if unusual else _SAVINGS[op.name] + 0.1 * max(size(each) for each in op.operands if each)
+        return -ESCAPE if unusual else _SAVINGS[op.name] + 0.1 * _moved(op)
     values = [*filter(None, op.operands), *op.results]
     elements = max(map(size, values), default=1)
     if op.name in ACCESSES:
@@ -125,6 +125,11 @@ def _saving(op: Op, has_native_form: Callable[[Op], bool]) -> float:
     return fixed + per_element * elements + sum(1000 + 0.3 * size(value) for value in narrow)
 
 
+def _moved(op: Op) -> int:
+    is_blank = op.name == "touch" or "blank" in op.attributes
+    return 0 if is_blank else max((size(value) for value in (*op.operands, *op.results) if value), default=1)
+
+
 def entering(values: Iterable[Value]) -> float:
     """Handing these to native code, or taking them back."""
     return 1000 + sum(700 if isinstance(value.type, RefType) else 150 + 0.15 * size(value) for value in values)
@@ -149,7 +154,7 @@ def elements_of(op: Op) -> int:
     depth = max(left[0].type.shape, default=1) // 16 + 1 if left else 1
     if op.name in ("python", "forget", "copy_rows"):  # they touch far less than their largest operand
         return 0
-    return depth * max((size(value) for value in (*op.operands, *op.results) if value), default=1)
+    return depth * _moved(op)
 
 
 def is_lengthy(op: Op) -> bool:

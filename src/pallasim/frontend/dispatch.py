@@ -6,8 +6,8 @@ which simulation they belong to, and raises for them.
 """
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Protocol
@@ -103,6 +103,20 @@ class _WithoutLaunches(list[Any]):
 _own_results: ContextVar[int | None] = ContextVar("own_results", default=None)
 
 
+_collected: ContextVar[list[Calls] | None] = ContextVar("collected", default=None)
+
+
+@contextmanager
+def collecting_programs() -> Iterator[list[Calls]]:
+    """Gives the programs that JAX lowers in the block. One that encloses another comes after it."""
+    programs: list[Calls] = []
+    token = _collected.set(programs)
+    try:
+        yield programs
+    finally:
+        _collected.reset(token)
+
+
 def surround_calls(
     patches: Patches, find_launcher: Callable[[Chip], Launcher], simulated: Callable[[], Chip | None]
 ) -> None:
@@ -156,6 +170,8 @@ def _lower_program(
         names = names if definition_of(opened(jaxpr)[0]) else []
     if calls:
         calls.program.describe(jaxpr, names, options)
+        if (collected := _collected.get()) is not None:
+            collected.append(calls)
     return lowered
 
 

@@ -121,15 +121,17 @@ class Survey(Surveyor):
 def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
     """Traces and lowers a call. What is neither an array nor the shape of one reaches the function as it is."""
     leaves, tree = jax.tree.flatten(arguments)
-    arrays = {
-        at: leaf for at, leaf in enumerate(leaves) if isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
-    }
+    arrays = {at: leaf for at, leaf in enumerate(leaves) if is_array_or_shape(leaf)}
 
     def call(traced: dict[int, Any]) -> list[Any]:
         results = function(*jax.tree.unflatten(tree, [traced.get(at, leaf) for at, leaf in enumerate(leaves)]))
         return [result for result in jax.tree.leaves(results) if isinstance(result, jax.Array)]
 
     jax.jit(call, keep_unused=True).trace(arrays).lower(lowering_platforms=("cpu",))
+
+
+def is_array_or_shape(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
 
 
 def _lower_alone(traced: _Traced) -> None:

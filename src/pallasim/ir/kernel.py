@@ -46,6 +46,15 @@ class Surroundings:
     early_writes: dict[int, Location] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Blanks:
+    """Of a kernel in a dry run. See blanks.py."""
+
+    buffers: frozenset[Allocation]
+    # Those whose contents depend on every index that tells threads apart, so that two writes are taken to differ.
+    varying: frozenset[Allocation]
+
+
 @dataclass(eq=False)
 class Program:
     """`body` takes the device's number, the core's indices, and a ref to each input and output."""
@@ -73,6 +82,7 @@ class Kernel:
     # The kernel's definition and the line that launches it. Which of them `site` is depends on what JAX has kept.
     other_sites: tuple[Location, ...] = ()
     surroundings: Surroundings = field(default_factory=Surroundings)
+    blanks: Blanks | None = None
 
     def walk(self) -> Iterator[Op]:
         for program in self.programs:
@@ -86,6 +96,9 @@ class Kernel:
     @property
     def empty_inputs(self) -> list[Allocation]:
         return [self.inputs[position] for position in self.surroundings.empty_inputs]
+
+    def is_blank(self, allocation: Allocation) -> bool:
+        return self.blanks is not None and allocation in self.blanks.buffers
 
     def operands_in(self, space: str) -> list[Allocation]:
         """An alias and its output count once."""

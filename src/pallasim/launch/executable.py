@@ -10,7 +10,7 @@ from pallasim.codegen.emitter import fragment
 from pallasim.codegen.facts import Operations
 from pallasim.codegen.program import compile_body, following_garbage
 from pallasim.findings import Finding, Location
-from pallasim.ir import Block, Kernel, Value
+from pallasim.ir import Block, Kernel, Value, blanks
 from pallasim.targets import target_named
 from pallasim.targets.expander import Expander, Record
 from pallasim.targets.target import Layout, Variant
@@ -60,8 +60,12 @@ class Executable:
             kernel, target, programs = self.kernel, self.target, []
             records: list[Record] = []
             for program, body in zip(kernel.programs, self._bodies(), strict=True):
+                if kernel.blanks:
+                    blanks.drop_values(body, kernel.blanks)
                 body = following_garbage(kernel, body, target.operations, variant.inputs_hold_garbage)
                 body = Expander(target, self.layout, variant, records, program.core).program(body)
+                if kernel.blanks:
+                    blanks.skip_moves(body, kernel.blanks)
                 programs.append(compile_body(kernel, body, target.operations))
             self._compiled[variant] = Compiled(programs, [CompiledRecord(each, target.checks) for each in records], {})
         return self._compiled[variant]

@@ -122,7 +122,7 @@ def _needed_part(run: _Run, chip: Chip) -> Block:
     for op in body.walk():
         count = op.attributes.get("garbage", 0)
         if op.name == "launch" and _carries_state(op.attributes["kernel"].kernel):
-            op.attributes.pop("removable")
+            op.attributes.pop("removable", None)
         elif op.name == "result" or (op.name == "launch" and not count and call.outputs.get(op.attributes["kernel"])):
             op.operands = op.operands[len(op.operands) - count :]
     return body
@@ -224,7 +224,7 @@ def _outputs_of(device: _Device, kernel: Executable, devices: dict[int, Operands
     for finding in filter(_is_about_garbage, () if clean else outcome.findings):
         machine.report(finding)
     if not outcome.finished:
-        raise Lost(f"a launch did not finish: {outcome.findings[-1].message}")
+        raise Lost(f"a launch did not finish: {outcome.findings[-1].message}" if outcome.findings else "")
     return {n: ([*each.outputs], [*outcome.marks[n]]) for n, each in devices.items()}
 
 

@@ -51,10 +51,10 @@ class Simulation:
         self.on_record: Callable[[list[Finding], int], None] = lambda findings, launches: None
         self.calls: set[threading.Event] = set()  # under way, in any thread
         self._leftovers: dict[Any, Leftover] = {}
-        self._trails = Trails()
+        self.trails = Trails()
         self.observer = Observer(chip, options)
         self._watchdog = self.observer.watchdog
-        self._lock = threading.Lock()  # XLA calls from a thread for each device
+        self._lock = threading.RLock()  # XLA calls from a thread for each device
         target_named(chip.platform)
         if options.threads > 1:
             prepare_in_background(chip.platform)
@@ -123,18 +123,23 @@ class Simulation:
         call: Call,
     ) -> bool:
         """Whether Ctrl-C cut the launch short."""
-        devices, kernel = {number: Operands(*each) for number, each in arrays.items()}, executable.kernel
+        with self._lock:
+            self.run_launch(executable, {number: Operands(*each) for number, each in arrays.items()}, call)
+            return not self._errors(executable.findings) and self._watchdog.interrupted
+
+    def run_launch(self, executable: Executable, devices: dict[int, Operands], call: Call) -> Outcome:
+        kernel = executable.kernel
         with self._lock:
             observed = self.observer.begin(executable, devices)
             refused = bool(self._errors(executable.findings))
             outcome = Outcome(finished=False) if refused else self._run(observed, devices)
             self.unwritten_outputs += holds_garbage(outcome.marks)
             call.note(executable, devices, outcome)
-            doubtful = list(if_returned(kernel, self._trails, outcome.marks))
+            doubtful = list(if_returned(kernel, self.trails, outcome.marks))
             call.if_returned.extend(doubtful)
             findings = self.observer.end(unsilenced([*executable.findings, *outcome.findings], kernel), doubtful)
             self.record(findings, int(0 in devices or len(devices) > 1))  # devices that call alone count once
-            return not refused and self._watchdog.interrupted
+            return outcome
 
     def end_call(
         self,
@@ -147,7 +152,7 @@ class Simulation:
         if not call.meets_garbage or self._watchdog.interrupted:
             return {}
         with self._lock:
-            machine, results = Machine(Conditions(self.chip.name, trails=self._trails)), {}
+            machine, results = Machine(Conditions(self.chip.name, trails=self.trails)), {}
             self._watchdog.start(self.options.timeout)
             self._watchdog.watch(machine)
             try:
@@ -170,7 +175,7 @@ class Simulation:
     ) -> Outcome:
         """Nobody watches, and it leaves nothing for the program's later calls."""
         runner = Runner(executable, devices, self._watchdog, leftovers, self.options.threads)
-        outcome = run_checked(runner, Conditions(self.chip.name, self.options.seed, self._trails, visible=False))
+        outcome = run_checked(runner, Conditions(self.chip.name, self.options.seed, self.trails, visible=False))
         _leave(leftovers, runner)
         self._watchdog.watch(program)
         return outcome
@@ -197,14 +202,14 @@ class Simulation:
     def _try_schedules(self, runner: Runner) -> Outcome:
         """The values are those of the first schedule."""
         first = self.options.seed
-        outcome = run_checked(runner, Conditions(self.chip.name, first, self._trails))
+        outcome = run_checked(runner, Conditions(self.chip.name, first, self.trails))
         if self.options.schedules == 1:
             return outcome
         outcome.findings = [_with_seed(finding, first) for finding in outcome.findings]
         other = Runner(runner.executable, runner.spare_operands(), self.observer, self._leftovers, self.options.threads)
         for seed in range(first + 1, first + self.options.schedules):
             known = {finding.identity for finding in outcome.findings}
-            found = run_checked(other, Conditions(self.chip.name, seed, self._trails, visible=False)).findings
+            found = run_checked(other, Conditions(self.chip.name, seed, self.trails, visible=False)).findings
             outcome.findings += [_with_seed(finding, seed) for finding in found if finding.identity not in known]
         return outcome
 

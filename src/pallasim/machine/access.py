@@ -50,7 +50,8 @@ def store(
         machine.report(bounds.out_of_bounds(site, view, "writes", engine), thread)
         machine.garbage.missed.add(buffer.name)
     if machine.compared and site in machine.compared:
-        changed = raw_bits(view.read()) != raw_bits(np.asarray(value, view.dtype))
+        changed = (raw_bits(view.read()) != raw_bits(np.asarray(value, view.dtype))) & (not buffer.is_blank)
+        changed |= buffer.varies
         thread.log.write(CHANGED, thread.log.keep(np.packbits(changed) if changed.any() else None))
     if buffer.state[WRITES]:
         mask, index = view.locate(buffer.written_mask())
@@ -58,11 +59,21 @@ def store(
     partly = buffer.missing and view.splits_elements
     if partly:
         buffer.poison_unwritten(view)
-    view.write(value)
-    if marks or partly:
+    if not buffer.is_blank:
+        view.write(value)
+    if (marks or partly) and not buffer.is_blank:
         mark(thread, site, view, marks)
     elif buffer.missing:
         buffer.mark_written(view)
+
+
+def touch(thread: Thread, site: Location, view: View, writes: bool, **_: Any) -> None:
+    """A load or a store of a blank buffer."""
+    if writes:
+        store(thread, site, view, 0)
+    elif view.outside is not None and _strays(thread, site, view, "reads", None):
+        finding = bounds.out_of_bounds(site, view, "reads", None)
+        thread.machine.report(bounds.perhaps_discarded(finding) if view.buffer.on_chip else finding, thread)
 
 
 def _strays(thread: Thread, site: Location, view: View, verb: str, engine: str | None) -> bool:
@@ -79,6 +90,8 @@ def accumulate(
 ) -> None:
     if view.outside is not None and _strays(thread, site, view, "writes", engine):
         thread.machine.report(bounds.out_of_bounds(site, view, "writes", engine), thread)
+    if view.buffer.is_blank:
+        return
     if view.buffer.missing:
         view.buffer.poison_unwritten(view)
     view.add(value)
@@ -104,6 +117,8 @@ def multiply(
     thread: Thread, site: Location, target: View, left: Marked, right: Marked, adds: bool, product: Product, engine: str
 ) -> None:
     """Puts `left @ right` into the target, or adds it."""
+    if target.buffer.is_blank:
+        return store(thread, site, target, 0, engine)
     marks = multiplied(thread, site, target.dtype, left, right)
     if not adds:
         return store(thread, site, target, product(left.value, right.value), engine, marks)

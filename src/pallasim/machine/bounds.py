@@ -1,6 +1,7 @@
 """Tells an access that leaves its buffer from one that only reaches into padding, and puts the first into words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,12 @@ def out_of_bounds(site: Location, view: View, verb: str, engine: str | None) -> 
         locations=(site.labelled(f"{verb} {view}"),),
         help="keep the index in range: clamp it, shorten the slice, or skip this case with `pl.when`",
     )
+
+
+def perhaps_discarded(load: Finding) -> Finding:
+    """On the chip such a load only gives garbage, which the kernel may mask."""
+    note = "a dry run cannot tell whether the garbage that it gives is used; `simulate` can"
+    return replace(load, code="load-out-of-bounds", severity="warning", notes=(note,))
 
 
 def into_padding(site: Location, view: View, verb: str) -> Finding:

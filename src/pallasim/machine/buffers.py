@@ -32,6 +32,8 @@ class Buffer(Memory):
 
     __slots__ = ("_address", "_cause", "_codes", "_mask", "python_writes", "state")
 
+    is_blank = varies = False
+
     def __init__(
         self,
         name: str,

@@ -53,6 +53,7 @@ def _multiply(
     marks: MaybeMarks,
     product: Product,
     engine: str,
+    **_: Any,
 ) -> None:
     rows = access.read(thread, site, left, engine) if isinstance(left, View) else Marked(left, marks)
     access.multiply(thread, site, target, rows, access.read(thread, site, right, engine), adds, product, engine)
@@ -75,6 +76,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "copy": _run,
     "copy_rows": _run,
     "multiply": _multiply,
+    "touch": access.touch,
     "forget": _forget,
     "as_buffer": _as_buffer,
     "pick": lambda thread, site, table, number: table.views[number],

@@ -1,10 +1,8 @@
 """The operations that need no chip."""
 
-import math
-import mmap
 from collections.abc import Callable, Hashable
 from ctypes import c_int64
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from pallasim.dtypes import INT32
 from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation, Op, Value
 from pallasim.machine import operations
+from pallasim.machine.blank_buffers import untouched
 from pallasim.machine.machine import unsupported
 from pallasim.machine.threads import Thread
 from pallasim.machine.views import View
@@ -43,13 +42,7 @@ def tracked_operands(job: Job, is_shared: Callable[[Allocation], bool]) -> dict[
 
 def stand_in(allocation: Allocation) -> np.ndarray:
     """An analysis needs only the places of elements, so all its buffers lie in memory that is never touched."""
-    shape, dtype = allocation.type.shape, allocation.type.dtype
-    return np.ndarray(shape, dtype, _untouched((math.prod(shape) * dtype.itemsize).bit_length()))
-
-
-@cache
-def _untouched(bits: int) -> mmap.mmap:
-    return mmap.mmap(-1, 1 << bits, mmap.MAP_PRIVATE, mmap.PROT_READ)
+    return untouched(allocation.type.shape, allocation.type.dtype)
 
 
 def objects(allocation: Allocation, names: list[str], make: Callable[[str], object], key: Any = None) -> View:

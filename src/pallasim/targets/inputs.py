@@ -21,7 +21,7 @@ def check_inputs(machine: Machine, job: Job, number: int, views: Mapping[Allocat
     kernel = job.kernel
     for position, (allocation, given) in enumerate(zip(kernel.inputs, job.devices[number].inputs, strict=True)):
         # Nothing can rely on what `lax.empty` holds, so kernels take their scratch in HBM from it.
-        free = position in kernel.aliases or position in kernel.surroundings.empty_inputs
+        free = position in kernel.aliases or position in kernel.surroundings.empty_inputs or kernel.is_blank(allocation)
         if allocation in kernel.written and allocation.type.holds == "data" and not free:
             changed = np.count_nonzero(raw_bits(views[allocation].array) != raw_bits(given))
             if changed:

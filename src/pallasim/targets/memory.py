@@ -12,8 +12,9 @@ import numpy as np
 
 from pallasim.garbage import causes
 from pallasim.garbage.marks import MaybeMarks, marks_of
-from pallasim.ir import Allocation
+from pallasim.ir import Allocation, Kernel
 from pallasim.machine import stored_marks
+from pallasim.machine.blank_buffers import BlankBuffer
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.machine import Machine, NotIndependent
 from pallasim.machine.operations import BufferTable
@@ -25,9 +26,11 @@ from pallasim.targets.target import Job, Operands, Place
 OFF_CHIP = ("hbm", "gmem")
 
 
-def new_buffer(allocation: Allocation) -> Buffer:
+def new_buffer(kernel: Kernel, allocation: Allocation) -> Buffer:
     """Semaphores and barriers are counts. Those, and the runtime's own buffers, start at zero."""
     type = allocation.type
+    if kernel.is_blank(allocation):
+        return _blank_buffer(kernel, allocation, allocation)
     if type.holds != "data" or allocation.is_internal:
         dtype = np.int64 if type.holds != "data" else type.dtype
         return Buffer(allocation.name, np.zeros(type.shape, dtype), initialized=True, key=allocation)
@@ -35,6 +38,13 @@ def new_buffer(allocation: Allocation) -> Buffer:
     return Buffer(
         allocation.name, array, initialized=type.space == "regs", on_chip=on_chip, tile=allocation.tile, key=allocation
     )
+
+
+def _blank_buffer(kernel: Kernel, allocation: Allocation, named: Allocation) -> Buffer:
+    assert kernel.blanks
+    type, varies = named.type, named in kernel.blanks.varying
+    on_chip = type.space not in OFF_CHIP
+    return BlankBuffer(named.name, type.shape, type.dtype, varies, on_chip=on_chip, tile=named.tile, key=allocation)
 
 
 class Buffers:
@@ -53,7 +63,7 @@ class Buffers:
             return self._outer.view_of(allocation, place)
         key = layout.key_of(allocation), layout.holder(allocation, place)
         if key not in self.views:
-            self.views[key] = new_buffer(allocation).view()
+            self.views[key] = new_buffer(layout.kernel, allocation).view()
         return self.views[key]
 
     def reset(self) -> None:
@@ -99,8 +109,12 @@ class RunBuffers(Buffers):
         def add(allocation: Allocation, array: np.ndarray, initialized: bool) -> None:
             named = layout.name_of(allocation)
             on_chip = named.type.space not in OFF_CHIP
-            buffer = Buffer(
-                named.name, array, initialized=initialized, on_chip=on_chip, tile=named.tile, key=allocation
+            buffer = (
+                _blank_buffer(kernel, allocation, named)
+                if kernel.is_blank(allocation)
+                else Buffer(
+                    named.name, array, initialized=initialized, on_chip=on_chip, tile=named.tile, key=allocation
+                )
             )
             views.update(dict.fromkeys(layout.names_of(allocation), buffer.view()))
 
@@ -128,7 +142,10 @@ class RunBuffers(Buffers):
         for number, views in self.operands.items():
             check_inputs(self._machine, self.job, number, views)
             outputs = map(views.get, self.job.kernel.outputs)
-            marks = [self._marks_of(each) if each and each.buffer.missing else 0 for each in outputs]
+            marks = [
+                self._marks_of(each) if each and each.buffer.missing and not each.buffer.is_blank else 0
+                for each in outputs
+            ]
             self._machine.garbage.outputs.append(marks)
 
     def _marks_of(self, view: View) -> MaybeMarks:

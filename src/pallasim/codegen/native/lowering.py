@@ -76,6 +76,8 @@ def _may_change(context: Context, op: Op) -> frozenset[Allocation]:
 
 
 def _emitter_of(op: Op) -> Callable[[Context, Op], None]:
+    if op.name in ("copy", "multiply") and "blank" in op.attributes:
+        return memory.without_move
     if op.name in _EMITTERS:
         return _EMITTERS[op.name]
     if op.signature.effect == "view":
@@ -194,6 +196,7 @@ _EMITTERS: dict[str, Callable[[Context, Op], None]] = {
     "load": memory.load,
     "store": memory.store,
     "store_add": memory.store,
+    "touch": memory.touch,
     "claim": memory.claim,
     "copy": memory.copy,
     "copy_rows": memory.copy_rows,

@@ -1,8 +1,9 @@
 """Emits the operations that take a ref to data."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pallasim.codegen.native import claims, forms, masks, products, refs
@@ -14,6 +15,7 @@ from pallasim.dtypes import BOOL, FLOAT32, unsigned
 from pallasim.ir import ArrayType, Op, RefType, Value
 from pallasim.llvm.assembly import Require, address_of
 from pallasim.llvm.lanes import WORD, Lanes
+from pallasim.machine.buffers import WRITES
 
 _LONGEST_INLINE_COPY = 4 * WIDEST  # elements in a row; beyond it, `memmove` is as quick and less to compile
 
@@ -69,6 +71,28 @@ def store(context: Context, op: Op) -> None:
     is_clean = any(root.is_internal for root in target.roots)
     access = Access(context.frame, ref, slot, in_python, is_clean)
     (access.add if adds else access.store)(context.array(value))
+
+
+def touch(context: Context, op: Op) -> None:
+    ref = context.values[op.operands[0]]
+    usual = partial(_skip_move, [ref], ref if op.attributes["writes"] else None)
+    attempt(context, op, ref.strided and not op.attributes["in_python"], usual)
+
+
+def without_move(context: Context, op: Op) -> None:
+    """A copy or a product into a blank buffer."""
+    refs = [context.values[each] for each in op.operands if isinstance(each.type, RefType)]
+    usual = partial(_skip_move, refs, context.values[op.named("target")[0]])
+    attempt(context, op, all(ref.strided for ref in refs) and not op.attributes.get("in_python"), usual)
+
+
+def _skip_move(refs: Sequence[Ref], target: Ref | None, require: Require) -> None:
+    for ref in refs:
+        require(ref.first.inside)
+    if target and target.parts:
+        require(target.word(WRITES).load() == 0)
+    elif target:
+        masks.mark_written(target)
 
 
 def attempt(context: Context, op: Op, is_possible: object, usual: Callable[[Require], None]) -> None:
@@ -134,6 +158,8 @@ def copy_rows(context: Context, op: Op) -> None:
             require((row := rows.at(index).convert(WORD)).binary("icmp ult", table.type.shape[0], BOOL))
             masks.require_written(row_of(table, row), require)
         masks.mark_written(target)
+        if "blank" in op.attributes:
+            return
         for index, _ in chunks(assembly, count, 1):
             source = row_of(table, rows.at(index).convert(WORD))
             _move(context, source.first.address, tuple(source.strides), row_of(target, assembly.constant(index[0])))

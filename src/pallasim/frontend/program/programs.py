@@ -66,10 +66,15 @@ class XlaProgram:
         self.makes_empty_arrays = any(eqn.primitive.name == "empty" for eqn in _equations(jaxpr))
 
     @cached_property
-    def _translation(self) -> Translation:
+    def translation(self) -> Translation:
         from pallasim.frontend.program.translation import translate_program
 
         return translate_program(self._jaxpr, self.chip, self.launches, self._result_names), {}
+
+    @property
+    def constants(self) -> list[Argument]:
+        """The first arguments of its translation."""
+        return [partial(as_numpy, each) for each in self._jaxpr.consts]
 
     def gets_garbage(self, executable: Any, arguments: Sequence[Any]) -> bool:
         return any_marked() and any(id(_buffer_of(each)) in _returned for each in self._inputs(executable, arguments))
@@ -87,13 +92,13 @@ class XlaProgram:
         record.meets_garbage |= self.makes_empty_arrays or any(marks)
         # What the call may overwrite has to be copied before anyone knows whether it will be needed.
         saved = [
-            np.array(_as_numpy(each)).view
+            np.array(as_numpy(each)).view
             if lost or (executable.mut and isinstance(each, jax.Ref))
-            else partial(_as_numpy, each)
+            else partial(as_numpy, each)
             for each, lost in zip(kept, self._donated, strict=False)
         ]
         results = run(executable, *arguments)
-        returned = judge.end_call(record, lambda: self._translation, saved, marks)
+        returned = judge.end_call(record, lambda: self.translation, saved, marks)
         if not (returned or _returned):
             return results
         refs = executable.mut.out_mut if executable.mut else [None] * len(results)
@@ -136,7 +141,7 @@ def _marks_of(argument: Any, judge: Judge) -> Any:
     return marks if owner and owner() is judge else 0
 
 
-def _as_numpy(argument: Any) -> np.ndarray:
+def as_numpy(argument: Any) -> np.ndarray:
     array = _buffer_of(argument)
     if isinstance(array, jax.Array) and not isinstance(array.dtype, np.dtype):
         array = array._base_array if avals.is_key(array) else array._data  # type: ignore[attr-defined]

@@ -14,6 +14,8 @@ SIGNATURES = {
     "copy": Signature("source target", writes=("target",)),
     "copy_rows": Signature("table target indices", writes=("target",)),
     "multiply": Signature("target left right adds marks", writes=("target",)),  # `marks` are those of a `left` array
+    # In a dry run it stands for a load, or with `writes` a store. A copy or a product that is `blank` moves nothing.
+    "touch": Signature("ref", "read"),
     # The whole buffer becomes garbage. With `if_used`, the cause holds only once something has been in it.
     "forget": Signature("ref", writes=("ref",)),
     "as_buffer": Signature("ref", "view"),  # a part of a buffer that nothing writes, as a buffer of its own

@@ -63,7 +63,9 @@ class WindowFaults:
     def compare(self, core: ChipThread, site: Location, part: View, target: View, *indices: int) -> None:
         """For a block that the last parallel index has written back too."""
         found = access.read(core, site, part, bounds.PIPELINE)
-        if np.any((raw_bits(target.array) != raw_bits(found.value)) & (codes_of(found.marks) == 0)):
+        if part.buffer.varies or np.any(
+            (raw_bits(target.array) != raw_bits(found.value)) & (codes_of(found.marks) == 0)
+        ):
             self._report(
                 core,
                 "broken-contract",
@@ -89,6 +91,7 @@ class WindowFaults:
         access.copy(core, site, part, target, bounds.PIPELINE)
         if overlaps:
             same = all(np.array_equal(raw_bits(new.array), old) for new, old in zip(overlaps, earlier, strict=True))
+            same &= not part.buffer.varies
             self._report(
                 core,
                 "broken-contract",

@@ -1,0 +1,118 @@
+"""Runs a whole program without its bulk data.
+
+Of XLA's part, only what decides some kernel's addresses, counts and conditions is computed. Every launch runs, with
+blank buffers for the rest.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pallasim.findings import Finding, Location
+from pallasim.ir import ArrayType, Kernel, Op, blanks, constant
+from pallasim.ir.needs import Needs, Sources
+from pallasim.launch.calls import Call
+from pallasim.launch.executable import Executable
+from pallasim.launch.following import Lost, follow
+from pallasim.launch.runs import Outcome
+from pallasim.launch.simulation import Simulation
+from pallasim.machine.machine import Conditions, Machine, unsupported
+from pallasim.rules import check_kernel
+from pallasim.targets.target import Operands
+
+_MOST_COUNTED = 1 << 28  # elements of outputs: to split a launch into groups takes a byte for each
+NOT_CHECKED = (
+    "garbage that reaches a result, and outputs that are left unwritten",
+    "whether a load out of range on the chip is masked afterwards",
+    "indices that pick from a value and not from a ref, as in `take_along_axis`",
+    "whether two unordered writes, or two rows of a scatter, leave equal bytes",
+    "a parallel axis whose indices pass data to each other through scratch",
+    "inputs that are overwritten, union members that are read after another, and outputs that differ between devices",
+    "a `debug_check` on bulk data",
+)
+Argument = tuple[str, Callable[[], np.ndarray] | None]  # its name, and its value unless it is only a shape
+
+
+def run_dry(simulation: Simulation, program: Kernel, arguments: Sequence[Argument], call: Call) -> None:
+    """`program` is XLA's part, as the front end translates it. The findings go to the simulation."""
+    body = program.programs[0].body
+    launches = [op for op in body.walk() if op.name == "launch"]
+    for op in launches:
+        if isinstance(kernel := op.attributes["kernel"], Kernel):  # JAX made it only as it lowered the program
+            op.attributes["kernel"] = Executable(kernel, simulation.chip, check_kernel(kernel, simulation.chip))
+    needs = Needs(Sources([body]))
+    needs.run(launches)
+    kernels = _settle_needs(needs, launches, all_branches=bool(simulation.options.events))
+    wanted = {op.attributes["position"]: needs.values[op.result] for op in needs.running if op.name == "argument"}
+    names, values = defaultdict(lambda: "a ref that the function closes over"), {}
+    for position, (name, value) in enumerate(arguments):
+        names[position], values[position] = name, value
+    if absent := [(names[at], why) for at, why in sorted(wanted.items()) if not values.get(at)]:
+        simulation.record([*(finding for each in kernels for finding in each.findings), *map(_only_a_shape, absent)])
+        return
+    for executable, own in kernels.items():
+        blanks.leave_blank(executable.kernel, own)
+        executable.may_split = sum(math.prod(each.type.shape) for each in executable.kernel.outputs) <= _MOST_COUNTED
+    needs.drop_the_rest(body)
+    for op in launches:
+        _pass_no_blanks(op)
+    call.spoilt.update(kernels)
+    machine = Machine(Conditions(simulation.chip.name, trails=simulation.trails))
+    given: list[Any] = [*values.values()]
+    with suppress(Lost):  # the launch has said why
+        follow(machine, simulation.chip, program, {}, call, partial(_launch, simulation), given, [0] * len(given))
+    simulation.record(machine.findings)
+
+
+def _settle_needs(needs: Needs, launches: list[Op], all_branches: bool) -> dict[Executable, Needs]:
+    """One kernel can make another's table, so needs pass back through launches until no more turn up."""
+    executables = dict.fromkeys(op.attributes["kernel"] for op in launches)
+    kernels = {each: blanks.control_needs(each.kernel, all_branches) for each in executables}
+    known = None
+    while known != (known := len(needs.values) + sum(len(each.contents) for each in kernels.values())):
+        for op in reversed(launches):
+            kernel, own = op.attributes["kernel"].kernel, kernels[op.attributes["kernel"]]
+            for result, output in zip(op.results, kernel.outputs, strict=True):
+                if result in needs.values:
+                    own.add_contents([output], needs.values[result])
+            for operand, given in zip(op.operands, kernel.inputs, strict=True):
+                if given in own.contents:
+                    needs.add_values([operand], own.contents[given])
+    return kernels
+
+
+def _pass_no_blanks(launch: Op) -> None:
+    """A scalar takes the place of each."""
+    kernel = launch.attributes["kernel"].kernel
+    for position, given in enumerate(kernel.inputs):
+        if kernel.is_blank(given):
+            launch.operands[position] = constant(0, given.type.dtype)
+    for result, output in zip(launch.results, kernel.outputs, strict=True):
+        if kernel.is_blank(output):
+            result.type = ArrayType((), output.type.dtype)
+    launch.attributes["results"] = tuple(result.type for result in launch.results)
+    del launch.attributes["removable"]
+
+
+def _launch(simulation: Simulation, executable: Executable, devices: dict[int, Operands]) -> Outcome:
+    """The program goes on after a launch that broke off, unless something needs its outputs."""
+    outputs = executable.kernel.outputs
+    for array in (array for operands in devices.values() for array in operands.outputs):
+        array.fill(0)
+    outcome = simulation.run_launch(executable, devices, Call({}))
+    if outcome.finished or not all(map(executable.kernel.is_blank, outputs)):
+        return replace(outcome, findings=[])
+    return Outcome(marks={number: [0] * len(outputs) for number in devices})
+
+
+def _only_a_shape(absent: tuple[str, Location]) -> Finding:
+    name, why = absent
+    help = f"pass an array for {name}, and shapes only for data that decides no address, count or condition"
+    finding = unsupported(why, f"this line without the values of {name}, of which it has only the shape", help)
+    return replace(finding, locations=(why.labelled(f"what happens here depends on {name}"),))
