@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from pallasim.checking import check
-from pallasim.findings import UsageError
+from pallasim.findings import KernelError, UsageError
 from pallasim.session import Run, observe
 from pallasim.settings import DEFAULT_TIMEOUT, FileName, UserSettings
 
@@ -52,7 +52,10 @@ def dry_run(
             calls, arguments = lower_call(function, args)
         except Exception:
             # Lowering stops at the first refusal. `check` lists them all, and raises what is no refusal.
-            simulation.record(check(function, *args, device=device, devices=devices, ignore=ignore))
+            try:
+                simulation.record(check(function, *args, device=device, devices=devices, ignore=ignore))
+            except KernelError as error:  # of a collective, outside any kernel
+                simulation.record(error.findings)
             if not run.failures:
                 raise
             return run

@@ -11,9 +11,9 @@ from pallasim.ir.kernel import Blanks, Kernel
 from pallasim.ir.needs import Needs, Sources
 from pallasim.ir.nodes import Block, Op, Value
 from pallasim.ir.simplify import unbroadcast
-from pallasim.ir.types import Allocation
+from pallasim.ir.types import Allocation, ArrayType
 
-_ONLY_FOR_VALUES = ("assert", "print", "prng_bits", "for", "while", "switch")
+_ONLY_FOR_VALUES = ("assert", "print", "for", "while", "switch")
 
 
 def control_needs(kernel: Kernel, all_branches: bool) -> Needs:
@@ -77,6 +77,9 @@ def drop_values(body: Block, blanks: Blanks) -> None:
             needs.add_values(op.operands[-1:], op.site)
     needs.add_contents(sources.writers.keys() - blanks.buffers, Location("", 0))
     needs.drop_the_rest(body)
+    for op in sources.ops:
+        if op.name == "prng_bits" and op.result not in needs.values:  # it still checks that there is a seed
+            op.attributes, op.result.type = {"shape": (1,)}, ArrayType((1,), op.result.type.dtype)
 
 
 def skip_moves(body: Block, blanks: Blanks) -> None:

@@ -7,7 +7,6 @@ blank buffers for the rest.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,9 +30,10 @@ NOT_CHECKED = (
     "garbage that reaches a result, and outputs that are left unwritten",
     "whether a load out of range on the chip is masked afterwards",
     "indices that pick from a value and not from a ref, as in `take_along_axis`",
-    "whether two unordered writes, or two rows of a scatter, leave equal bytes",
+    "whether two unordered writes, or two rows of a scatter, happen to leave equal bytes",
     "a parallel axis whose indices pass data to each other through scratch",
     "inputs that are overwritten, union members that are read after another, and outputs that differ between devices",
+    "a launch that uses an array which an earlier launch is still copying or writing",
     "a `debug_check` on bulk data",
 )
 Argument = tuple[str, Callable[[], np.ndarray] | None]  # its name, and its value unless it is only a shape
@@ -65,8 +65,11 @@ def run_dry(simulation: Simulation, program: Kernel, arguments: Sequence[Argumen
     call.spoilt.update(kernels)
     machine = Machine(Conditions(simulation.chip.name, trails=simulation.trails))
     given: list[Any] = [*values.values()]
-    with suppress(Lost):  # the launch has said why
+    try:
         follow(machine, simulation.chip, program, {}, call, partial(_launch, simulation), given, [0] * len(given))
+    except Exception as error:
+        help = "later launches were not checked: pass their tables as arrays, or use `simulate`"
+        machine.report(unsupported(program.site, f"the rest of {program.name} in a dry run, because {error}", help))
     simulation.record(machine.findings)
 
 
@@ -106,8 +109,10 @@ def _launch(simulation: Simulation, executable: Executable, devices: dict[int, O
     for array in (array for operands in devices.values() for array in operands.outputs):
         array.fill(0)
     outcome = simulation.run_launch(executable, devices, Call({}))
-    if outcome.finished or not all(map(executable.kernel.is_blank, outputs)):
-        return replace(outcome, findings=[])
+    if outcome.finished:
+        return Outcome(marks=outcome.marks)  # the simulation has its findings
+    if not all(map(executable.kernel.is_blank, outputs)):
+        raise Lost(f"it needs an output of `{executable.kernel.name}`, which did not finish")
     return Outcome(marks={number: [0] * len(outputs) for number in devices})
 
 

@@ -32,6 +32,7 @@ from pallasim.machine.views import View
 from pallasim.targets.target import Operands
 
 Simulate = Callable[[Executable, dict[int, Operands]], Outcome]
+Combine = Callable[[dict[int, Any]], Any]  # from what each device gave, by its position
 
 _GARBAGE_CODES = ("garbage-decides-control", "false-parallel-axis")
 
@@ -48,7 +49,7 @@ class _Run:
     arguments: Sequence[Callable[[], np.ndarray]]
     marks: Sequence[MaybeMarks]
     results: dict[int, MaybeMarks] = field(default_factory=dict)
-    meetings: dict[Any, dict[int, tuple["_Device", Any]]] = field(default_factory=dict)
+    meetings: dict[Any, "_Meeting"] = field(default_factory=dict)
 
 
 class _Device(Thread):
@@ -58,8 +59,6 @@ class _Device(Thread):
         super().__init__(scheduler)
         self.run = run
         self.place = place  # the index and the size of each manual axis
-        self.received: Any = None
-        self.meetings_over = c_int64()
 
     def position(self, axes: Sequence[Any]) -> tuple[int, int]:
         """Its position among the devices along these axes, and their number."""
@@ -68,20 +67,33 @@ class _Device(Thread):
             number, count = number * size + index, count * size
         return number, count
 
-    def meet(self, site: Location, axes: Sequence[Any], given: Any, combine: Callable[[list[Any]], Any]) -> Any:
+    def meet(self, axes: Sequence[Any], given: Any, combine: Combine, needs_all: bool = True) -> Any:
         """Waits for the devices along `axes`. All get what `combine` makes of what they gave."""
         key = tuple(axes), *(each for each in self.place.items() if each[0] not in axes)
-        (number, count), arrived = self.position(axes), self.run.meetings.setdefault(key, {})
-        arrived[number] = self, given
-        if len(arrived) < count:
-            self.scheduler.wait(self, self.meetings_over, self.meetings_over.value + 1)
-            return self.received
-        del self.run.meetings[key]
-        combined = combine([arrived[each][1] for each in range(count)])
-        for device, _ in arrived.values():
-            device.received = combined
-            device.meetings_over.value += 1
-        return combined
+        (number, count), meeting = self.position(axes), self.run.meetings.setdefault(key, _Meeting(combine, needs_all))
+        meeting.given[number] = given
+        if len(meeting.given) == count:
+            self.run.meetings.pop(key).end()
+        self.scheduler.wait(self, meeting.is_over, 1)
+        return meeting.result
+
+
+@dataclass
+class _Meeting:
+    combine: Combine
+    needs_all: bool
+    given: dict[int, Any] = field(default_factory=dict)
+    is_over: c_int64 = field(default_factory=c_int64)
+    result: Any = None
+
+    def end(self) -> None:
+        self.result, self.is_over.value = self.combine(dict(sorted(self.given.items()))), 1
+
+
+def _go_on_without_the_others(run: _Run) -> None:
+    """Some devices have skipped a launch. It runs on the rest, and reports what they then wait for."""
+    for key in [key for key, meeting in run.meetings.items() if not meeting.needs_all]:
+        run.meetings.pop(key).end()
 
 
 def follow(
@@ -102,7 +114,7 @@ def follow(
         variants[key] = compile_body(kernel, _needed_part(run, chip), _OPERATIONS)
     with closing(Coroutines()) as coroutines:
         scheduler = Scheduler(machine, Log(), coroutines)  # XLA's operations cannot race
-        program = _Device(scheduler, run, {})
+        program, scheduler.on_idle = _Device(scheduler, run, {}), partial(_go_on_without_the_others, run)
         if not scheduler.run(partial(scheduler.spawn, program, partial(variants[key], program))):
             raise Lost("it did not reach the program's end")
     return run.results
@@ -183,11 +195,11 @@ def _each_device(parent: _Device, site: Location, region: Callable[..., None], a
 def _exchange(
     device: _Device, site: Location, value: Any, axes: Sequence[Any], dtype: np.dtype, garbage: Any = (0,), **_: Any
 ) -> Any:
-    def stacked(given: list[Any]) -> tuple[np.ndarray, MaybeMarks]:
-        stack = Marked.concatenate(given, 0)
+    def stacked(given: dict[int, Any]) -> tuple[np.ndarray, MaybeMarks]:
+        stack = Marked.concatenate([*given.values()], 0)
         return stack.value, stack.marks
 
-    return device.meet(site, axes, Marked(np.asarray(value, dtype)[None], garbage[0]), stacked)
+    return device.meet(axes, Marked(np.asarray(value, dtype)[None], garbage[0]), stacked)
 
 
 def _launch(
@@ -202,7 +214,7 @@ def _launch(
     axes, outputs_of = described.mesh.names, partial(_outputs_of, device, kernel)
     number = device.position(axes)[0]
     if described.communicates:
-        outputs = device.meet(site, axes, given, lambda operands: outputs_of(dict(enumerate(operands))))
+        outputs = device.meet(axes, given, outputs_of, needs_all=False)
     else:
         outputs = outputs_of({number: given})
     arrays, marks = outputs[number]
@@ -224,7 +236,7 @@ def _outputs_of(device: _Device, kernel: Executable, devices: dict[int, Operands
     for finding in filter(_is_about_garbage, () if clean else outcome.findings):
         machine.report(finding)
     if not outcome.finished:
-        raise Lost(f"a launch did not finish: {outcome.findings[-1].message}" if outcome.findings else "")
+        raise Lost(f"a launch did not finish: {outcome.findings[-1].message}")
     return {n: ([*each.outputs], [*outcome.marks[n]]) for n, each in devices.items()}
 
 

@@ -94,4 +94,8 @@ def _broken_promise(runner: Runner, evidence: list[Finding]) -> Finding:
     locations.setdefault((kernel.site.file, kernel.site.line), kernel.site.labelled("declares the axis parallel"))
     notes = [each.notes[0] if each.message == FALSE_PARALLEL else on_separate_cores(each.message) for each in evidence]
     notes = notes or [on_separate_cores("the outputs are different")]
-    return false_parallel_axis(locations.values(), notes, chip.cores)
+    finding = false_parallel_axis(locations.values(), notes, chip.cores)
+    if kernel.blanks and evidence and all(at.label.startswith("writes") for each in evidence for at in each.locations):
+        doubt = "it does no harm if the indices write equal bytes, which a dry run cannot tell"
+        return replace(finding, severity="warning", notes=(*finding.notes, doubt))
+    return finding

@@ -83,7 +83,7 @@ class Scheduler:
         self.machine = machine
         self.log = log
         self.alive: dict[Thread, None] = {}  # an ordered set
-        self.on_idle: Callable[[], object] | None = None  # may start more threads when none can run
+        self.on_idle: Callable[[], object] | None = None  # may start or release threads when none can run
         self._ready: list[Thread] = []
         self._waiting: list[Thread] = []
         self._unstarted: dict[Thread, Callable[[], None]] = {}
@@ -135,11 +135,11 @@ class Scheduler:
     def _next(self, polls: bool = False) -> Thread | None:
         ready, waiting = self._ready, self._waiting
         if waiting and (polls or not ready or len(waiting) <= _ALWAYS_POLLED):
-            self._waiting = []
-            for each in waiting:
-                (ready if each.counter.value >= each.amount else self._waiting).append(each)
+            self._wake()
         if not ready and self.on_idle:
             self.on_idle()
+            if not ready:
+                self._wake()
         if not ready:
             return None
         if len(ready) > 1:
@@ -149,6 +149,11 @@ class Scheduler:
         thread = ready.pop()
         self.log.switch_to(thread.number)
         return thread
+
+    def _wake(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for each in waiting:
+            (self._ready if each.counter.value >= each.amount else self._waiting).append(each)
 
     def _switch(self, thread: Thread | None) -> None:
         if thread and thread.coroutine:

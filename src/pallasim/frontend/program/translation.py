@@ -42,7 +42,7 @@ def translate_program(jaxpr: Any, chip: Chip, prepared: Mapping[Any, Any], names
 
 in_programs("argmax", "argmin", "top_k", "approx_top_k", "gather")(Translator.evaluate_with_xla)
 in_programs("div", "rem", "neg", "sign")(arithmetic.same_name)
-in_programs("device_put", "layout_constraint", "mesh_cast", "pin", "unpin")(shapes.identity)
+in_programs("device_put", "layout_constraint", "mesh_cast", "pin", "unpin", "to_edtype", "from_edtype")(shapes.identity)
 in_programs("debug_print", "debug_callback", "inspect_sharding", "dce_sink")(control.no_effect)
 
 

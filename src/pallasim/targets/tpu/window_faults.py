@@ -91,12 +91,13 @@ class WindowFaults:
         access.copy(core, site, part, target, bounds.PIPELINE)
         if overlaps:
             same = all(np.array_equal(raw_bits(new.array), old) for new, old in zip(overlaps, earlier, strict=True))
-            same &= not part.buffer.varies
+            values = f"write {'the same' if same else 'different'} values"
+            values = "a dry run cannot tell whether they agree" if part.buffer.is_blank else values
             self._report(
                 core,
                 "broken-contract",
                 "output-blocks-overlap",
-                f"two blocks of `{self._name}` overlap, and write {'the same' if same else 'different'} values",
+                f"two blocks of `{self._name}` overlap, and {values}",
                 f"block {indices} covers {overlaps[0]}, which an earlier block has written",
                 "a whole block is written back, in no promised order: step by at least the size of a block",
                 severity="warning" if same else "error",

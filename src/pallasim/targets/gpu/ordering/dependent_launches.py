@@ -33,9 +33,8 @@ def begin(device: Device) -> None:
     if not isinstance(running, _Running) or running.call is not job.kernel.current_call():
         return
     for allocation, array in zip(job.kernel.inputs, job.devices[device.number].inputs, strict=True):
-        if allocation.type.holds == "data" and running.outputs & {
-            (_digest(array), at) for at in (None, array.ctypes.data)
-        }:
+        has_data = allocation.type.holds == "data" and not job.kernel.is_blank(allocation)
+        if has_data and running.outputs & {(_digest(array), at) for at in (None, array.ctypes.data)}:
             device.unfinished_inputs[device.operands[allocation].buffer] = running.site
 
 

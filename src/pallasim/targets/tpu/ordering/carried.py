@@ -76,9 +76,10 @@ class Carried:
         self, core: ClockedCore, allocation: Allocation, semaphore: Semaphore, site: Location, regions: list[_Region]
     ) -> list[Access]:
         """A finished copy leaves both sides equal, so the ref that the kernel's wait names tells them apart."""
+        is_blank = self._job.kernel.is_blank
         operands = {allocation: view.buffer for allocation, view in core.device.operands.items()}
         inputs = zip(self._job.kernel.inputs, self._job.devices[core.device.number].inputs, strict=False)
-        contents = {operands.get(allocation): array for allocation, array in inputs}
+        contents = {operands.get(allocation): array for allocation, array in inputs if not is_blank(allocation)}
         buffers = list(dict.fromkeys(operands.values()))
         awaited = [operands[each] for each in self._job.layout.awaited_with(allocation) if each in operands]
         sides = []
@@ -118,6 +119,8 @@ class Carried:
         for side in signal.accesses:
             buffer = side.view.buffer
             if buffer.key in core.device.operands:
+                if self._job.kernel.is_blank(buffer.key):
+                    continue
                 digest = _digest(side.view, self._final_contents(core, buffer.key))
                 regions.append(_Region(side.kind, side.view.within(buffer.array), digest))
             elif side.time == IN_FLIGHT and buffer.key and buffer.key.details is None:

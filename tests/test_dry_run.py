@@ -1,0 +1,282 @@
+"""A dry run takes every step of a real one, without the bulk data."""
+
+import random
+import subprocess
+import sys
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gpu.blocks import TWO_THREADS, grid, launch, smem
+from ir_programs import tier
+from jax import lax
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import mosaic_gpu as plgpu
+from jax.experimental.pallas import tpu as pltpu
+from outcomes import both, like, normal
+
+import pallasim
+from pallasim.session import observe
+from pallasim.settings import UserSettings
+
+HBM, SMEM = pl.BlockSpec(memory_space=pl.ANY), pl.BlockSpec(memory_space=pltpu.SMEM)
+dry_run = partial(pallasim.dry_run, device="tpu-v6e")
+
+
+def codes(run):
+    return {finding.code for finding in run.findings}
+
+
+def gather_pages(table, cache):
+    def kernel(table, page, out):
+        out[...] = jnp.exp(page[...])
+
+    source = pl.BlockSpec((None, 8, 128), lambda i, table: (table[i], 0, 0))
+    target = pl.BlockSpec((None, 8, 128), lambda i, table: (i, 0, 0))
+    spec = pltpu.PrefetchScalarGridSpec(1, grid=(len(table),), in_specs=[source], out_specs=target)
+    return pl.pallas_call(kernel, like(len(table), 8, 128), grid_spec=spec)(table, cache)
+
+
+@both
+def test_a_table_is_followed_into_an_array_that_fills_the_chip(bug):
+    pages = 7 << 20  # 28 GiB
+    run = dry_run(gather_pages, np.int32([0, pages - 1 + bug]), like(pages, 8, 128))
+    assert codes(run) == ({"block-out-of-bounds"} if bug else set())
+    assert run.launch_count == 1
+    assert run.not_checked
+
+
+@both
+def test_ordinary_jax_computes_the_table_and_nothing_else(bug):
+    def program(lengths, cache):
+        bulk = lax.fori_loop(0, 10**9, lambda _, x: jnp.tanh(x), cache)
+        return gather_pages(jnp.cumsum(lengths) - 1, bulk).sum()
+
+    run = dry_run(program, np.array([3, 4, 1 + bug]), like(8, 8, 128))
+    assert codes(run) == ({"block-out-of-bounds"} if bug else set())
+
+
+@both
+def test_one_kernel_makes_the_table_of_the_next(bug):
+    def doubled(given, x, table, y):
+        y[...] = x[...] + 1
+        for position in range(2):
+            table[position] = 2 * given[position]
+
+    def program(given, x, cache):
+        specs = {"in_specs": [SMEM, pl.BlockSpec()], "out_specs": [SMEM, pl.BlockSpec()]}
+        table, y = pl.pallas_call(doubled, [like(2, dtype=np.int32), like(8, 128)], **specs)(given, x)
+        return gather_pages(table, cache) + y
+
+    run = dry_run(program, np.int32([0, 3 + bug]), like(8, 128), like(8, 8, 128))
+    assert (codes(run), run.launch_count) == ({"block-out-of-bounds"} if bug else set(), 2)
+
+
+def test_a_launch_in_a_loop_runs_each_time():
+    def program(tables, cache):
+        return lax.map(lambda table: gather_pages(table, cache), tables)
+
+    run = dry_run(program, np.int32([[0], [1], [2]]), like(2, 8, 128))
+    assert (codes(run), run.launch_count) == ({"block-out-of-bounds"}, 3)
+
+
+def test_a_table_that_is_only_a_shape_is_named():
+    def program(batch, cache):
+        return gather_pages(batch["pages"] + 1, cache)
+
+    [finding] = dry_run(program, {"pages": like(2, dtype=np.int32)}, like(4, 8, 128)).findings
+    assert (finding.kind, finding.locations[0].file) == ("unsupported", __file__)
+    assert "`batch['pages']`" in finding.message
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_branch_on_bulk_data_needs_it_only_if_it_touches_memory(stores):
+    def kernel(x, out):
+        value = x[...]
+        if stores:
+            pl.when(value.max() > 0)(lambda: out.set(value))
+        else:
+            out[...] = lax.cond(value.max() > 0, jnp.sin, jnp.cos, value)
+
+    call = pl.pallas_call(kernel, like(8, 128))
+    assert [each.locations[0].line for each in dry_run(call, like(8, 128)).findings] == [
+        kernel.__code__.co_firstlineno + 3
+    ] * stores
+    assert not dry_run(call, normal(8, 128)).findings
+
+
+@both
+def test_an_offset_that_overflows(bug):
+    def kernel(x, out, done):
+        start = pl.program_id(0) * (1 << 30) // 128 if bug else pl.program_id(0) * (1 << 23)
+        pltpu.async_copy(x.at[pl.ds(pl.multiple_of(start, 8), 8)], out, done).wait()
+
+    call = pl.pallas_call(kernel, like(8, 128), grid=(3,), in_specs=[HBM], scratch_shapes=[pltpu.SemaphoreType.DMA])
+    assert codes(dry_run(call, like(1 << 25, 128))) == ({"copy-out-of-bounds"} if bug else set())
+
+
+def test_a_load_out_of_range_may_be_masked_so_it_only_warns():
+    def kernel(x, out):
+        out[...] = x[pl.ds(8 * pl.program_id(0), 8)]
+
+    [finding] = dry_run(pl.pallas_call(kernel, like(8, 128), grid=(2,)), like(8, 128)).findings
+    assert (finding.code, finding.severity) == ("load-out-of-bounds", "warning")
+
+
+@both
+def test_a_check_of_a_table_runs_and_one_of_bulk_data_does_not(bug, capsys):
+    def kernel(table, x, out):
+        pl.debug_check(table[0] == 0, "the first page")
+        pl.debug_check(x[...].min() > 0, "positive")
+        pl.debug_print("{}", table[0])
+        out[table[0]] = x[0]
+
+    call = pl.pallas_call(kernel, like(8, 128), in_specs=[SMEM, pl.BlockSpec()])
+    run = dry_run(call, np.int32([bug]), like(8, 128))
+    assert [finding.message for finding in run.findings] == ["a check failed: the first page"] * bug
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("row", "code"), [("own", None), ("shared", "unordered-access"), ("same", "replicated-write")])
+def test_blocks_that_write_one_place(row, code):
+    def kernel(x, out):
+        block = lax.axis_index("block")
+        out[block if row == "own" else 0] = x[0 if row == "same" else block]
+
+    run = dry_run(launch(kernel, like(4, 128), **grid(4)), like(4, 128), device="h100")
+    assert codes(run) == ({code} if code else set())
+
+
+@pytest.mark.parametrize(("semantics", "found"), [("arbitrary", set()), ("parallel", {"false-parallel-axis"})])
+def test_a_sum_along_a_parallel_axis(semantics, found):
+    def kernel(x, out):
+        pl.when(pl.program_id(0) == 0)(lambda: out.set(jnp.zeros(out.shape)))
+        out[...] += x[...]
+
+    options = pltpu.CompilerParams(dimension_semantics=[semantics])
+    rows = pl.BlockSpec((8, 128), lambda i: (i, 0))
+    call = pl.pallas_call(kernel, like(8, 128), grid=(2,), in_specs=[rows], compiler_params=options)
+    assert codes(dry_run(call, like(16, 128), device="tpu-v5p")) == found
+
+
+@both
+def test_a_device_that_skips_a_launch(bug):
+    def kernel(x, out, sent, received):
+        pltpu.async_remote_copy(x, out, sent, received, (1 - lax.axis_index("ring"),)).wait()
+
+    def program(x):
+        scratch = [pltpu.SemaphoreType.DMA] * 2
+        swap = pl.pallas_call(kernel, like(8, 128), in_specs=[HBM], out_specs=HBM, scratch_shapes=scratch)
+        mesh = jax.make_mesh((2,), ("ring",), (jax.sharding.AxisType.Auto,), devices=jax.devices()[:2])
+
+        def each(x):
+            return lax.cond(lax.axis_index("ring") >= bug, swap, jnp.sin, x)
+
+        return jax.shard_map(each, mesh=mesh, in_specs=jax.P("ring"), out_specs=jax.P("ring"), check_vma=False)(x)
+
+    assert codes(dry_run(program, like(16, 128))) == ({"deadlock"} if bug else set())
+
+
+def test_refusals_are_returned_and_other_errors_raised():
+    def copy(x, out):
+        out[...] = x[...]
+
+    block = pl.BlockSpec((3, 128), lambda i: (i, 0))
+    call = pl.pallas_call(copy, like(9, 128), grid=(3,), in_specs=[block], out_specs=block)
+    assert {finding.kind for finding in dry_run(call, like(9, 128)).findings} == {"illegal"}
+    with pytest.raises(ZeroDivisionError):
+        dry_run(lambda x: 1 // 0, like(8))
+    with pytest.raises(pallasim.UsageError, match="takes a function"):
+        dry_run(like(8))
+    with pytest.warns(UserWarning, match="launches no kernel"):
+        dry_run(jnp.sin, like(8))
+
+
+def test_it_leaves_nothing_for_a_simulation_of_the_same_function():
+    jitted, table, cache = jax.jit(gather_pages), np.int32([1, 0]), normal(2, 8, 128)
+    for _ in range(2):
+        assert not dry_run(jitted, table, like(2, 8, 128)).findings
+        with pallasim.simulate("tpu-v6e"):
+            np.testing.assert_allclose(jitted(table, cache), np.exp(cache[table]), 1e-6)
+
+
+def test_memory_does_not_grow_with_the_operands():
+    script = """
+import resource, jax, numpy as np, pallasim
+from jax.experimental.pallas.ops.tpu.megablox import gmm
+x, weights = (jax.ShapeDtypeStruct(each, "bfloat16") for each in [(65536, 8192), (64, 8192, 4096)])
+run = pallasim.dry_run(lambda *a: gmm(*a, tiling=(512, 1024, 1024)), x, weights, np.full(64, 1024), device="tpu-7x")
+print(run.findings, run.launch_count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1 << 20)
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[] 1 True\n"
+
+
+def random_tpu_program(choices):
+    """Copies, waits, loads and stores on two slots, where a table picks the rows."""
+    steps = [(choices.choice(["fetch", "fetch", "use", "use", "send"]), choices.randrange(2)) for _ in range(5)]
+    waits = [choices.choices([0, 1, 2], [1, 14, 1])[0] for _ in steps]
+
+    def kernel(table, x, out, slots, done):
+        @pl.loop(0, len(table))
+        def _(i):
+            for (what, slot), count in zip(steps, waits, strict=True):
+                if what == "use":
+                    slots[slot] = jnp.dot(slots[1 - slot], jnp.ones((128, 128)))
+                    continue
+                sides = (x.at[table[i]], slots.at[slot]) if what == "fetch" else (slots.at[slot], out.at[table[i]])
+                (copy := pltpu.make_async_copy(*sides, done.at[slot])).start()
+                for _ in range(count):
+                    copy.wait()
+
+    scratch = [pltpu.VMEM((2, 8, 128), jnp.float32), pltpu.SemaphoreType.DMA((2,))]
+    call = pl.pallas_call(kernel, like(8, 8, 128), in_specs=[SMEM, HBM], out_specs=HBM, scratch_shapes=scratch)
+    return "tpu-v6e", call, [np.int32([choices.randrange(9) for _ in range(3)]), normal(8, 8, 128)]
+
+
+def random_gpu_program(choices):
+    """One thread fetches tiles and another stores them, with some of the barriers that they need."""
+    has = [choices.random() < 0.8 for _ in range(4)]
+
+    def kernel(x, out, tile, loaded, consumed):
+        block, thread = lax.axis_index("block"), lax.axis_index("thread")
+
+        @pl.loop(0, 3)
+        def _(i):
+            @pl.when(thread == 0)
+            def _():
+                plgpu.copy_gmem_to_smem(x.at[block, i], tile, loaded)
+                has[0] and plgpu.barrier_wait(consumed)
+
+            @pl.when(thread == 1)
+            def _():
+                has[1] and plgpu.barrier_wait(loaded)
+                out[block if has[2] else 0, i] = 2 * tile[...]
+                has[3] and plgpu.barrier_arrive(consumed)
+
+    call = launch(kernel, like(2, 3, 128), smem(128), plgpu.Barrier(), plgpu.Barrier(), **grid(2), **TWO_THREADS)
+    return "h100", call, [normal(2, 3, 128)]
+
+
+def about_order_and_bounds(run):
+    kept = [each for each in run.findings if each.kind != "uninitialized"]
+    return {(each.code, each.severity, frozenset(at.line for at in each.locations)) for each in kept}
+
+
+def figures(run):
+    return [(each.steps, each.flops, each.vector_flops, each.operands, each.copies) for each in run.launches]
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("make", [random_tpu_program, random_gpu_program])
+def test_a_dry_run_and_a_real_one_agree(make, seed):
+    device, call, arguments = make(random.Random(seed))
+    shapes = [like(*each.shape) if each.dtype == np.float32 else each for each in arguments]
+    with observe(UserSettings(device, record=True)) as real:
+        call(*arguments)
+    recorded = dry_run(call, *shapes, device=device, record=True)
+    with tier("native"):
+        native = dry_run(call, *shapes, device=device)
+    assert about_order_and_bounds(real) == about_order_and_bounds(recorded) == about_order_and_bounds(native)
+    assert figures(real) == figures(recorded)
