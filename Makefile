@@ -24,6 +24,7 @@ demo: setup
 bench: setup
 	$(BIN)/python benchmarks/full_size.py
 	$(BIN)/python benchmarks/speed.py compare
+	$(BIN)/python benchmarks/dry_runs.py
 
 setup: $(VENV)/installed
 

@@ -99,4 +99,4 @@ def _atomic(ex: Expander, op: Op) -> None:
     ex.log_access(op.operands[0], ATOMIC)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"store_in_block": _store_in_block, "atomic": _atomic}
+EXPANSIONS = {"store_in_block": _store_in_block, "atomic": _atomic}

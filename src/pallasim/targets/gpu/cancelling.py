@@ -1,8 +1,5 @@
 """Cluster launch control, by which a cluster takes over one that has yet to start."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 
 from pallasim.findings import Finding, Location
@@ -71,4 +68,4 @@ def _cancel_after_failure(site: Location, failure: Location) -> Finding:
     )
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"try_cancel": _expand_try_cancel, "cancelled": _expand_cancelled}
+EXPANSIONS = {"try_cancel": _expand_try_cancel, "cancelled": _expand_cancelled}

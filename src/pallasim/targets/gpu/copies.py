@@ -1,8 +1,6 @@
 """The TMA engine's copies."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -141,7 +139,7 @@ def _misaligned(thread: GpuThread, site: Location, start: int, divisor: int, of:
     thread.machine.report(finding, thread)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "copy_in": _copy_in,
     "copy_in_together": _copy_in_together,
     "copy_out": _expand_copy_out,

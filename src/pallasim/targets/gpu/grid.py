@@ -7,7 +7,6 @@ ends, or when all wait for some other block, for as long as the chip has room.
 from collections.abc import Callable, Iterator
 from ctypes import c_int64
 from functools import partial
-from typing import Any
 
 from pallasim.findings import Location
 from pallasim.ir import Op
@@ -144,5 +143,5 @@ def _each_warp(thread: GpuThread, site: Location, body: Callable[[GpuThread, int
     thread.scheduler.wait(thread, finished, WARPS)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"each_warp": _expand_each_warp, "end": lambda ex: ex.log("thread_ends")}
-OPERATIONS: dict[str, Callable[..., Any]] = {"each_warp": _each_warp}
+EXPANSIONS = {"each_warp": _expand_each_warp, "end": lambda ex: ex.log("thread_ends")}
+OPERATIONS = {"each_warp": _each_warp}

@@ -1,8 +1,7 @@
 """The tensor cores of Hopper and Blackwell, and Blackwell's memory for them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -156,7 +155,7 @@ def _copy(form: str, thread: GpuThread, site: Location, source: View, target: Vi
     access.store(thread, site, target, tiles.value, "copy", tiles.marks)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "wgmma": _wgmma,
     "wgmma_result": _load,
     "tcgen05_mma": _mma,

@@ -1,9 +1,7 @@
 """DMAs and semaphores."""
 
 import math
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pallasim.dtypes import bit_width
 from pallasim.findings import Finding, Location
@@ -117,11 +115,11 @@ def _past_the_end(part: View, block: tuple[int, ...], _: Buffer) -> Cause:
     return causes.past_the_end(part.buffer.name, part.parent.shape, spans)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "dma_start": _dma_start,
     "dma_wait": _dma_wait,
     "semaphore_signal": _signal,
     "semaphore_wait": lambda ex, op: ex.wait_on_semaphore(*op.operands, **op.attributes),
     "semaphore_read": read_semaphore,
 }
-OPERATIONS: dict[str, Callable[..., Any]] = {"discard": _discard}
+OPERATIONS = {"discard": _discard}

@@ -1,10 +1,9 @@
 """The grid of a `pallas_call`: an outer loop over the indices that get a core each, and one for each other axis."""
 
 import math
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -149,4 +148,4 @@ def _left_by_other_index(cores: int, buffer: Buffer) -> Cause:
     return causes.other_index(buffer.name, cores, may_be_padding=buffer.was_written)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"grid": _grid}
+EXPANSIONS = {"grid": _grid}

@@ -5,7 +5,6 @@ The rules are the warnings in the docstrings of `matmul_push_rhs`, `matmul_pop`,
 """
 
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -153,4 +152,4 @@ def check_drained(core: ChipThread) -> None:
             _report_left(core, unit.last_queued, f"the result FIFO of MXU {mxu}", "`matmul_pop_fifo`")
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"mxu_push": _push, "mxu_multiply": _multiply, "mxu_pop": _pop}
+OPERATIONS = {"mxu_push": _push, "mxu_multiply": _multiply, "mxu_pop": _pop}

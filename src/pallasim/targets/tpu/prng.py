@@ -1,6 +1,5 @@
 """A TensorCore's random number generator."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -30,4 +29,4 @@ def _bits(core: ChipThread, site: Location, shape: tuple[int, ...]) -> np.ndarra
     return core.units["prng"].integers(-(1 << 31), 1 << 31, shape, np.int32)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"prng_seed": _seed, "prng_bits": _bits}
+OPERATIONS = {"prng_seed": _seed, "prng_bits": _bits}

@@ -1,6 +1,5 @@
 """The operations that only a SparseCore has, apart from its copies."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -53,5 +52,5 @@ def _fetch_and_add(core: ChipThread, site: Location, counter: View, value: int) 
     return decide("a count", core, site, found.marks, old) if found.marks else old
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"subcore_barrier": _expand_barrier, "fetch_and_add": _expand_fetch_and_add}
-OPERATIONS: dict[str, Callable[..., Any]] = {"scan": _scan, "store_add": _store_add}
+EXPANSIONS = {"subcore_barrier": _expand_barrier, "fetch_and_add": _expand_fetch_and_add}
+OPERATIONS = {"scan": _scan, "store_add": _store_add}

@@ -1,6 +1,5 @@
 """Checks that the iterations of a `parallel_loop` are independent, where that could not be proved beforehand."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -90,4 +89,4 @@ def _claim(core: ChipThread, site: Location, claims: Claims, *operands: Any, **a
     claims.claim(core, *operands, **attributes)
 
 
-OPERATIONS: dict[str, Callable[..., Any]] = {"claims": Claims, "claim": _claim}
+OPERATIONS = {"claims": Claims, "claim": _claim}

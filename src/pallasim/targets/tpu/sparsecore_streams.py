@@ -1,8 +1,6 @@
 """The copies that only a SparseCore has: gathers and scatters of rows, and pushes without a semaphore."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -120,7 +118,7 @@ def _streams_written(ex: Expander, op: Op) -> None:
     ex.store(op.operands[0], 0)
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "gather_start": _indirect_start,
     "scatter_start": _indirect_start,
     "streams_written": _streams_written,

@@ -1,8 +1,6 @@
 """The members of a `pl.RefUnion`: the group that was written last holds the memory, and the others hold garbage."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pallasim.findings import Finding, Location
 from pallasim.ir import Allocation, Op
@@ -45,4 +43,4 @@ def _overwritten(site: Location, ref: View, write: Location, name: str) -> Findi
     )
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {"use_member": _expand}
+EXPANSIONS = {"use_member": _expand}

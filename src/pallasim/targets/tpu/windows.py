@@ -6,7 +6,6 @@ index changes (docs/pallas/tpu/details.rst and pipelining.md in JAX).
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from pallasim.dtypes import BOOL, INT32
 from pallasim.garbage import causes
@@ -239,7 +238,7 @@ def _open(kind: type[_Window], ex: Expander, op: Op) -> Value:
     return op.result
 
 
-EXPANSIONS: dict[str, Callable[..., Any]] = {
+EXPANSIONS = {
     "input_window": partial(_open, _InputWindow),
     "output_window": partial(_open, _OutputWindow),
     "window_move": lambda ex, op: ex.handles[op.operands[0]].move(op.operands[1:]),
