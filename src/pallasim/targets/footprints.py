@@ -81,6 +81,8 @@ class _Footprint:
         if value in self._counted:
             lower, upper = map(self._bounds, self._counted[value].operands[:2])
             return lower and upper and (lower[0], b.arithmetic("sub", upper[1], 1))
+        if op and op.name == "decide":  # if it is garbage, that is reported, and where the access lands means nothing
+            return self._bounds(op.operands[1])
         if not op or op.name not in ("add", "sub", "mul", "min", "max", "multiple_of"):
             return None
         operands = [bounds for bounds in map(self._bounds, op.operands) if bounds]
