@@ -32,8 +32,15 @@ class Cells:
         if type(view) is Rows:
             return self._over(view.parent.array, keeps=1), view.distinct
         assert isinstance(view, MappedView)
-        self._split(self._item)
-        return self.numbers, view.offsets
+        return self._at(view.offsets)
+
+    def _at(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self._bytes > self._item and offsets.size:
+            last = np.flatnonzero(offsets[1:] != offsets[:-1] + 1)  # of each run of neighbours
+            edges = np.concatenate([offsets[:1], offsets[last] + 1, offsets[last + 1], offsets[-1:] + 1])
+            self._split(math.gcd(self._bytes, int(np.gcd.reduce(edges)) * self._item))
+        length = self._bytes // self._item
+        return self.numbers, offsets[offsets % length == 0] // length if length > 1 else offsets
 
     def _over(self, array: np.ndarray, keeps: int) -> np.ndarray:
         if not array.size:

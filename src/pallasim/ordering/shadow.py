@@ -235,7 +235,7 @@ def _covers(view: View, other: View | None) -> bool:
 
 
 def _share_bits(view: View, other: View) -> bool:
-    array = np.zeros_like(view.buffer.array)
+    array = np.zeros(view.buffer.array.shape, view.buffer.array.dtype)  # unlike `zeros_like`, it touches no memory
     ones = np.array((1 << bit_width(view.dtype)) - 1, unsigned(view.dtype)).view(view.dtype)
     view.within(array).write(np.broadcast_to(ones, view.shape))
     return bool(raw_bits(other.within(array).read()).any())
