@@ -1,15 +1,18 @@
 """A dry run takes every step of a real one, without the bulk data."""
 
+import operator
 import random
 import subprocess
 import sys
+import tracemalloc
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from gpu.blocks import TWO_THREADS, grid, launch, smem
+from gpu.blocks import TWO_THREADS, fetch, grid, launch, send, smem
 from ir_programs import tier
 from jax import lax
 from jax.experimental import pallas as pl
@@ -37,6 +40,14 @@ def gather_pages(table, cache):
     target = pl.BlockSpec((None, 8, 128), lambda i, table: (i, 0, 0))
     spec = pltpu.PrefetchScalarGridSpec(1, grid=(len(table),), in_specs=[source], out_specs=target)
     return pl.pallas_call(kernel, like(len(table), 8, 128), grid_spec=spec)(table, cache)
+
+
+class Batch(NamedTuple):
+    table: object
+    cache: object
+
+    def run(self):
+        return gather_pages(*self)
 
 
 @both
@@ -158,7 +169,9 @@ def test_a_sum_along_a_parallel_axis(semantics, found):
     options = pltpu.CompilerParams(dimension_semantics=[semantics])
     rows = pl.BlockSpec((8, 128), lambda i: (i, 0))
     call = pl.pallas_call(kernel, like(8, 128), grid=(2,), in_specs=[rows], compiler_params=options)
-    assert codes(dry_run(call, like(16, 128), device="tpu-v5p")) == found
+    run = dry_run(call, like(16, 128), device="tpu-v5p")
+    assert codes(run) == found
+    assert all("may leave different values" in each.notes[0] for each in run.findings)
 
 
 @both
@@ -211,6 +224,111 @@ run = pallasim.dry_run(lambda *a: gmm(*a, tiling=(512, 1024, 1024)), x, weights,
 print(run.findings, run.launch_count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1 << 20)
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[] 1 True\n"
+
+
+def test_a_race_takes_no_memory_for_each_element():
+    def kernel(x, out, tile, loaded):
+        fetch(x.at[lax.axis_index("block")], tile, loaded)
+        send(tile, out.at[lax.axis_index("block") % 19])
+
+    large = like(1 << 14, 128, 128)  # 1 GiB
+    call = launch(kernel, large, smem(128, 128), plgpu.Barrier(), **grid(20))
+    tracemalloc.start()
+    try:
+        assert codes(dry_run(call, large, device="h100")) == {"overlapping-copies"}
+        assert tracemalloc.get_traced_memory()[1] < 1 << 29  # the count of its writes takes a byte for each
+    finally:
+        tracemalloc.stop()
+
+
+@both
+@pytest.mark.parametrize("passed", [False, True])
+def test_a_table_in_a_ref(passed, bug):
+    other, table = jax.new_ref(jnp.zeros(128)), jax.new_ref(jnp.int32([0, 6 + bug]))
+
+    def program(cache, table=table):
+        cache += other[...]
+        table[1] += 1
+        return gather_pages(table[...], cache)
+
+    run = dry_run(program, like(8, 8, 128), *[table] * passed)
+    assert codes(run) == ({"block-out-of-bounds"} if bug else set())
+    assert table[1] == 6 + bug
+
+
+def test_the_shape_of_an_empty_table_is_enough():
+    def program(none, table, cache):
+        return gather_pages(jnp.concatenate([none, table]), cache)
+
+    assert codes(dry_run(program, like(0, dtype=np.int32), np.int32([8]), like(8, 8, 128))) == {"block-out-of-bounds"}
+
+
+def test_a_function_without_a_signature():
+    [finding] = dry_run(operator.methodcaller("run"), Batch(like(2, dtype=np.int32), like(4, 8, 128))).findings
+    assert "`args[0].table`" in finding.message
+
+
+@pytest.mark.skipif(not hasattr(pltpu, "matmul_lhs_fifo"), reason="new in JAX 0.11")
+def test_a_product_that_decides_a_branch_is_computed_through_the_fifo():
+    def kernel(x, w, out):
+        pltpu.matmul_push_rhs(w[...], 0, 0)
+        pltpu.matmul_lhs_fifo(x[...], 0, load_staged_rhs=0)
+        product = pltpu.matmul_pop_fifo(out.shape, jnp.float32, 0)
+
+        @pl.when(product.max() > 0)
+        def _():
+            out[pl.ds(pl.program_id(0) + 16, 16)] = product
+
+    call = pl.pallas_call(kernel, like(16, 256), grid=(1,))
+    assert codes(dry_run(call, like(16, 256), like(256, 256))) == {"unsupported"}
+    assert codes(dry_run(call, normal(16, 256), normal(256, 256))) == {"index-out-of-bounds"}
+
+
+@pytest.mark.skipif(not hasattr(plgpu, "griddepcontrol_wait"), reason="this version of JAX lacks it")
+def test_a_table_of_zeros_is_not_taken_for_the_blank_output_of_the_launch_before():
+    def widen(x, out):
+        plgpu.griddepcontrol_launch_dependents()
+        out[...] = x[...].astype(out.dtype)
+
+    def pick(table, rows, out):
+        row = table[0]
+        plgpu.griddepcontrol_wait()
+        out[...] = rows[row]
+
+    def program(table, x):
+        return launch(pick, like(128))(table, launch(widen, like(2, 128))(x))
+
+    assert not dry_run(program, np.int32([0]), like(2, 128, dtype=np.float16), device="h100").findings
+
+
+@pytest.mark.parametrize("place", ["kernel", "program"])
+def test_ctrl_c_ends_an_endless_loop_quietly(place):
+    script = f"""
+import os, signal, threading, jax, numpy as np, pallasim
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from pallasim.launch.watchdog import Watchdog
+def spin(n, place):
+    return jax.lax.while_loop(lambda i: i > 0, lambda i: i * n, n) if place == {place!r} else n
+def kernel(n, out):
+    out[spin(n[0], "kernel")] = 0
+def program(n):
+    smem = pl.BlockSpec(memory_space=pltpu.SMEM)
+    return pl.pallas_call(kernel, n, in_specs=[smem], out_specs=smem)(spin(n[0], "program")[None])
+def watch(*given, watch=Watchdog.watch_between_launches):
+    threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+    watch(*given)
+    Watchdog.watch_between_launches = watch
+Watchdog.watch_between_launches = watch
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    pallasim.dry_run(program, np.int32([1]), device="tpu-v6e")
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.stdout == "interrupted\n"
+    assert "Traceback" not in done.stderr
 
 
 def random_tpu_program(choices):

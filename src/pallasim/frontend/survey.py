@@ -118,8 +118,11 @@ class Survey(Surveyor):
                     self.launches.append(SeenLaunch(name, site, _spelled(traced.types), self.chip, error=error))
 
 
-def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-    """Traces and lowers a call. What is neither an array nor the shape of one reaches the function as it is."""
+def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
+    """Traces and lowers a call. What is neither an array nor the shape of one reaches the function as it is.
+
+    Gives the refs that it uses, which JAX passes to the program after the arguments.
+    """
     leaves, tree = jax.tree.flatten(arguments)
     arrays = {at: leaf for at, leaf in enumerate(leaves) if is_array_or_shape(leaf)}
 
@@ -127,14 +130,16 @@ def lower(function: Callable[..., Any], arguments: Sequence[Any]) -> None:
         results = function(*jax.tree.unflatten(tree, [traced.get(at, leaf) for at, leaf in enumerate(leaves)]))
         return [result for result in jax.tree.leaves(results) if isinstance(result, jax.Array)]
 
-    jax.jit(call, keep_unused=True).trace(arrays).lower(lowering_platforms=("cpu",))
+    traced = jax.jit(call, keep_unused=True).trace(arrays)
+    traced.lower(lowering_platforms=("cpu",))
+    return [each for each in traced.jaxpr.consts if isinstance(each, jax.Ref)]
 
 
 def is_array_or_shape(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct)
 
 
-def _lower_alone(traced: _Traced) -> None:
+def _lower_alone(traced: _Traced) -> object:
     def launch(*arrays: Any) -> Any:
         given = [jax.new_ref(x) if avals.is_ref(aval) else x for x, aval in zip(arrays, traced.types, strict=True)]
         results = traced.primitive.bind(*given, **traced.params)

@@ -17,7 +17,7 @@ from pallasim.ir.nodes import Block, Op, Value, carried, own_operands
 from pallasim.ir.types import Allocation, ArrayType
 
 # These compute with what others have left in a unit of the core.
-_FED_BY = {"prng_bits": "prng_seed", "mxu_multiply": "mxu_push"}
+_FED_BY = {"prng_bits": "prng_seed", "mxu_multiply": "mxu_push", "mxu_pop": "mxu_multiply"}
 
 
 class Sources:

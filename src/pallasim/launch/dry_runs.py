@@ -5,7 +5,6 @@ blank buffers for the rest.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -50,10 +49,7 @@ def run_dry(simulation: Simulation, program: Kernel, arguments: Sequence[Argumen
     needs.run(launches)
     kernels = _settle_needs(needs, launches, all_branches=bool(simulation.options.events))
     wanted = {op.attributes["position"]: needs.values[op.result] for op in needs.running if op.name == "argument"}
-    names, values = defaultdict(lambda: "a ref that the function closes over"), {}
-    for position, (name, value) in enumerate(arguments):
-        names[position], values[position] = name, value
-    if absent := [(names[at], why) for at, why in sorted(wanted.items()) if not values.get(at)]:
+    if absent := [(name, wanted[at]) for at, (name, value) in enumerate(arguments) if at in wanted and not value]:
         simulation.record([*(finding for each in kernels for finding in each.findings), *map(_only_a_shape, absent)])
         return
     for executable, own in kernels.items():
@@ -64,9 +60,12 @@ def run_dry(simulation: Simulation, program: Kernel, arguments: Sequence[Argumen
         _pass_no_blanks(op)
     call.spoilt.update(kernels)
     machine = Machine(Conditions(simulation.chip.name, trails=simulation.trails))
-    given: list[Any] = [*values.values()]
+    given: list[Any] = [value for _, value in arguments]
+    launch = partial(_launch, simulation, machine)
     try:
-        follow(machine, simulation.chip, program, {}, call, partial(_launch, simulation), given, [0] * len(given))
+        with simulation.calling():  # Ctrl-C waits for its end, since native code cannot pass an exception on
+            simulation.observer.watchdog.watch_between_launches(machine)
+            follow(machine, simulation.chip, program, {}, call, launch, given, [0] * len(given))
     except Exception as error:
         help = "later launches were not checked: pass their tables as arrays, or use `simulate`"
         machine.report(unsupported(program.site, f"the rest of {program.name} in a dry run, because {error}", help))
@@ -103,12 +102,13 @@ def _pass_no_blanks(launch: Op) -> None:
     del launch.attributes["removable"]
 
 
-def _launch(simulation: Simulation, executable: Executable, devices: dict[int, Operands]) -> Outcome:
+def _launch(simulation: Simulation, program: Machine, executable: Executable, devices: dict[int, Operands]) -> Outcome:
     """The program goes on after a launch that broke off, unless something needs its outputs."""
     outputs = executable.kernel.outputs
     for array in (array for operands in devices.values() for array in operands.outputs):
         array.fill(0)
     outcome = simulation.run_launch(executable, devices, Call({}))
+    simulation.observer.watchdog.watch_between_launches(program)
     if outcome.finished:
         return Outcome(marks=outcome.marks)  # the simulation has its findings
     if not all(map(executable.kernel.is_blank, outputs)):

@@ -66,6 +66,11 @@ class Watchdog:
             self._reason = _INTERRUPTED
         machine.stop = self._reason
 
+    def watch_between_launches(self, machine: Machine) -> None:
+        """It has no time limit, so only Ctrl-C stops it."""
+        self._machine = machine
+        machine.stop = _INTERRUPTED if self._held_since else None
+
     def watch_scheduler(self, scheduler: object) -> None:
         pass
 

@@ -66,11 +66,12 @@ class WindowFaults:
         if part.buffer.varies or np.any(
             (raw_bits(target.array) != raw_bits(found.value)) & (codes_of(found.marks) == 0)
         ):
+            leave = "may leave" if part.buffer.is_blank else "leave"
             self._report(
                 core,
                 "broken-contract",
                 "false-parallel-axis",
-                f"two indices of a parallel axis leave different values in one block of `{self._name}`",
+                f"two indices of a parallel axis {leave} different values in one block of `{self._name}`",
                 f"block {indices} belongs to more than one index",
                 'declare the axis "arbitrary", or give each index a block of its own',
             )

@@ -43,9 +43,9 @@ def finish(device: Device) -> None:
     if device.launches_dependents:
         operands = job.devices[device.number]
         inputs = set(map(_digest, operands.inputs))
-        outputs = {
-            (digest := _digest(each), each.ctypes.data if digest in inputs else None) for each in operands.outputs
-        }
+        pairs = zip(job.kernel.outputs, operands.outputs, strict=True)
+        filled = [array for allocation, array in pairs if not job.kernel.is_blank(allocation)]
+        outputs = {(digest := _digest(each), each.ctypes.data if digest in inputs else None) for each in filled}
         job.left[key] = _Running(None, job.kernel.current_call(), device.launches_dependents, frozenset(outputs))
 
 
