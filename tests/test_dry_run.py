@@ -285,20 +285,44 @@ def test_a_product_that_decides_a_branch_is_computed_through_the_fifo():
 
 
 @pytest.mark.skipif(not hasattr(plgpu, "griddepcontrol_wait"), reason="this version of JAX lacks it")
-def test_a_table_of_zeros_is_not_taken_for_the_blank_output_of_the_launch_before():
+@both
+def test_a_dependent_launch_may_read_only_its_table_early(bug):
     def widen(x, out):
         plgpu.griddepcontrol_launch_dependents()
         out[...] = x[...].astype(out.dtype)
 
     def pick(table, rows, out):
         row = table[0]
-        plgpu.griddepcontrol_wait()
+        bug or plgpu.griddepcontrol_wait()
         out[...] = rows[row]
+        bug and plgpu.griddepcontrol_wait()
 
     def program(table, x):
         return launch(pick, like(128))(table, launch(widen, like(2, 128))(x))
 
-    assert not dry_run(program, np.int32([0]), like(2, 128, dtype=np.float16), device="h100").findings
+    run = dry_run(program, np.int32([0]), like(2, 128, dtype=np.float16), device="h100")
+    assert codes(run) == ({"missing-griddepcontrol-wait"} if bug else set())
+
+
+@both
+def test_a_copy_that_outlives_its_launch(bug):
+    def start(x, out, done):
+        pltpu.make_async_copy(x, out, done).start()
+
+    def finish(x, arriving, other, done, out, block):
+        pltpu.sync_copy((arriving if bug else other).at[:8], block)
+        pltpu.make_async_copy(x, arriving, done).wait()
+
+    def program(x, other):
+        semaphore = pl.BlockSpec(memory_space=pltpu.SEMAPHORE)
+        outputs = like(*x.shape), pltpu.SemaphoreType.DMA(())
+        arriving, done = pl.pallas_call(start, outputs, in_specs=[HBM], out_specs=(HBM, semaphore))(x)
+        options = {"scratch_shapes": [pltpu.VMEM((8, 128), jnp.float32)], "input_output_aliases": {1: 0}}
+        call = pl.pallas_call(finish, outputs[0], in_specs=[HBM, HBM, HBM, semaphore], out_specs=HBM, **options)
+        return call(x, arriving, other, done)
+
+    run = dry_run(program, like(1 << 20, 128), like(1 << 20, 128), schedules=2)
+    assert codes(run) == ({"overlapping-copies"} if bug else set())
 
 
 @pytest.mark.parametrize("place", ["kernel", "program"])

@@ -4,6 +4,7 @@ Of XLA's part, only what decides some kernel's addresses, counts and conditions 
 blank buffers for the rest.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pallasim.findings import Finding, Location
-from pallasim.ir import ArrayType, Kernel, Op, blanks, constant
+from pallasim.ir import ArrayType, Kernel, Op, Value, blanks, constant
 from pallasim.ir.needs import Needs, Sources
 from pallasim.launch.calls import Call
 from pallasim.launch.executable import Executable
@@ -25,6 +26,8 @@ from pallasim.rules import check_kernel
 from pallasim.targets.target import Operands
 
 _MOST_COUNTED = 1 << 28  # elements of outputs: to split a launch into groups takes a byte for each
+_TOKEN = ArrayType((), np.dtype(np.int64))
+_tokens = itertools.count(0x5A3C_96E1 << 32)  # far from the bytes of any likely table
 NOT_CHECKED = (
     "garbage that reaches a result, and outputs that are left unwritten",
     "whether a load out of range on the chip is masked afterwards",
@@ -32,7 +35,8 @@ NOT_CHECKED = (
     "whether two unordered writes, or two rows of a scatter, happen to leave equal bytes",
     "a parallel axis whose indices pass data to each other through scratch",
     "inputs that are overwritten, union members that are read after another, and outputs that differ between devices",
-    "a launch that uses an array which an earlier launch is still copying or writing",
+    "a launch that uses an array which an earlier launch is still copying or writing, "
+    "unless it takes the array straight from that launch",
     "a `debug_check` on bulk data",
 )
 Argument = tuple[str, Callable[[], np.ndarray] | None]  # its name, and its value unless it is only a shape
@@ -55,9 +59,9 @@ def run_dry(simulation: Simulation, program: Kernel, arguments: Sequence[Argumen
     for executable, own in kernels.items():
         blanks.leave_blank(executable.kernel, own)
         executable.may_split = sum(math.prod(each.type.shape) for each in executable.kernel.outputs) <= _MOST_COUNTED
+    operands = {op: [*op.operands] for op in launches}
     needs.drop_the_rest(body)
-    for op in launches:
-        _pass_no_blanks(op)
+    _pass_tokens(operands)
     call.spoilt.update(kernels)
     machine = Machine(Conditions(simulation.chip.name, trails=simulation.trails))
     given: list[Any] = [value for _, value in arguments]
@@ -89,24 +93,32 @@ def _settle_needs(needs: Needs, launches: list[Op], all_branches: bool) -> dict[
     return kernels
 
 
-def _pass_no_blanks(launch: Op) -> None:
-    """A scalar takes the place of each."""
-    kernel = launch.attributes["kernel"].kernel
-    for position, given in enumerate(kernel.inputs):
-        if kernel.is_blank(given):
-            launch.operands[position] = constant(0, given.type.dtype)
-    for result, output in zip(launch.results, kernel.outputs, strict=True):
-        if kernel.is_blank(output):
-            result.type = ArrayType((), output.type.dtype)
-    launch.attributes["results"] = tuple(result.type for result in launch.results)
-    del launch.attributes["removable"]
+def _pass_tokens(launches: dict[Op, list[Value]]) -> None:
+    """A number takes the place of each blank array. `launches` has the operands that each had, in the program's order.
+
+    An output gets a new one, by which a launch that takes it directly knows it. Any other array has zero.
+    """
+    tokens = set()
+    for launch, operands in launches.items():
+        kernel = launch.attributes["kernel"].kernel
+        for position, (given, operand) in enumerate(zip(kernel.inputs, operands, strict=True)):
+            if kernel.is_blank(given):
+                launch.operands[position] = operand if operand in tokens else constant(0, _TOKEN.dtype)
+        for result, output in zip(launch.results, kernel.outputs, strict=True):
+            if kernel.is_blank(output):
+                result.type = _TOKEN
+                tokens.add(result)
+        launch.attributes["results"] = tuple(result.type for result in launch.results)
+        del launch.attributes["removable"]
 
 
 def _launch(simulation: Simulation, program: Machine, executable: Executable, devices: dict[int, Operands]) -> Outcome:
     """The program goes on after a launch that broke off, unless something needs its outputs."""
     outputs = executable.kernel.outputs
-    for array in (array for operands in devices.values() for array in operands.outputs):
-        array.fill(0)
+    for position, output in enumerate(outputs):
+        start = next(_tokens) if executable.kernel.is_blank(output) else 0
+        for operands in devices.values():
+            operands.outputs[position].fill(start)
     outcome = simulation.run_launch(executable, devices, Call({}))
     simulation.observer.watchdog.watch_between_launches(program)
     if outcome.finished:

@@ -207,7 +207,9 @@ def _launch(
 ) -> tuple[Any, ...]:
     described = kernel.kernel
     inputs = [
-        np.asarray(value, each.type.dtype if each.type.holds == "data" else None, order="C")
+        np.asarray(
+            value, each.type.dtype if each.type.holds == "data" and not described.is_blank(each) else None, order="C"
+        )
         for value, each in zip(values, described.inputs, strict=False)
     ]
     given = Operands(inputs, [np.empty(each.shape, each.dtype) for each in results], garbage)

@@ -120,7 +120,7 @@ class RunBuffers(Buffers):
 
         for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):
             if output.type.holds == "data":
-                if position in sources:
+                if position in sources and not kernel.is_blank(output):
                     array[...] = operands.inputs[sources[position]]
                 add(output, array, initialized=position in sources)
         for allocation, array in zip(kernel.inputs, operands.inputs, strict=True):

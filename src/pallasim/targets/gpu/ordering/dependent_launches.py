@@ -33,7 +33,8 @@ def begin(device: Device) -> None:
     if not isinstance(running, _Running) or running.call is not job.kernel.current_call():
         return
     for allocation, array in zip(job.kernel.inputs, job.devices[device.number].inputs, strict=True):
-        has_data = allocation.type.holds == "data" and not job.kernel.is_blank(allocation)
+        # In a dry run, a blank array comes as a token, which is zero if nothing is known of it.
+        has_data = allocation.type.holds == "data" and (not job.kernel.is_blank(allocation) or array)
         if has_data and running.outputs & {(_digest(array), at) for at in (None, array.ctypes.data)}:
             device.unfinished_inputs[device.operands[allocation].buffer] = running.site
 
@@ -43,9 +44,9 @@ def finish(device: Device) -> None:
     if device.launches_dependents:
         operands = job.devices[device.number]
         inputs = set(map(_digest, operands.inputs))
-        pairs = zip(job.kernel.outputs, operands.outputs, strict=True)
-        filled = [array for allocation, array in pairs if not job.kernel.is_blank(allocation)]
-        outputs = {(digest := _digest(each), each.ctypes.data if digest in inputs else None) for each in filled}
+        outputs = {
+            (digest := _digest(each), each.ctypes.data if digest in inputs else None) for each in operands.outputs
+        }
         job.left[key] = _Running(None, job.kernel.current_call(), device.launches_dependents, frozenset(outputs))
 
 

@@ -40,7 +40,8 @@ class _Region:
 
 
 def _digest(view: View, contents: np.ndarray) -> int:
-    return hash(view.within(contents).read().tobytes())
+    """In a dry run, the contents of a blank array are a token for all of it, or zero if nothing is known of it."""
+    return hash((view.within(contents).read() if contents.ndim else contents).tobytes())
 
 
 class Carried:
@@ -79,7 +80,9 @@ class Carried:
         is_blank = self._job.kernel.is_blank
         operands = {allocation: view.buffer for allocation, view in core.device.operands.items()}
         inputs = zip(self._job.kernel.inputs, self._job.devices[core.device.number].inputs, strict=False)
-        contents = {operands.get(allocation): array for allocation, array in inputs if not is_blank(allocation)}
+        contents = {
+            operands.get(allocation): array for allocation, array in inputs if not is_blank(allocation) or array
+        }
         buffers = list(dict.fromkeys(operands.values()))
         awaited = [operands[each] for each in self._job.layout.awaited_with(allocation) if each in operands]
         sides = []
@@ -119,8 +122,6 @@ class Carried:
         for side in signal.accesses:
             buffer = side.view.buffer
             if buffer.key in core.device.operands:
-                if self._job.kernel.is_blank(buffer.key):
-                    continue
                 digest = _digest(side.view, self._final_contents(core, buffer.key))
                 regions.append(_Region(side.kind, side.view.within(buffer.array), digest))
             elif side.time == IN_FLIGHT and buffer.key and buffer.key.details is None:
