@@ -154,14 +154,20 @@ class Buffer(Memory):
             data[index] = value
             return
         kept = view.locate(self.written)[0][index]
-        if not kept.all():
-            unwritten = ~kept if self.codes is None else ~kept & (view.locate(self.codes)[0][index] == 0)
-            if not unwritten.any():  # as in an input, which may be read-only
-                return
-            if index is ...:
-                np.copyto(data, value, where=unwritten)
-            else:
-                data[index] = np.where(unwritten, value, data[index])
+        if kept.all():
+            return
+        rows: Any = ...
+        if index is ... and kept.ndim > 1:  # garbage mostly lies in the last rows, and the others need no look
+            rows = slice(int(kept.all(tuple(range(1, kept.ndim))).argmin()), None)
+        unwritten = ~kept[rows]
+        if self.codes is not None:
+            unwritten &= view.locate(self.codes)[0][index][rows] == 0
+        if not unwritten.any():  # as in an input, which may be read-only
+            return
+        if index is ...:
+            np.copyto(data[rows], value, where=unwritten)
+        else:
+            data[index] = np.where(unwritten, value, data[index])
 
     def count_writes(self) -> None:
         """For an output that several of the host's threads fill, and so could not keep `missing` right."""
