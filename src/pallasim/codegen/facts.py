@@ -21,8 +21,7 @@ class ProgramFacts:
         self.fragment = fragment
         self.name = kernel.name
         self.costs = costs
-        pairs = [(kernel.inputs[position], kernel.outputs[output]) for position, output in kernel.aliases.items()]
-        self._aliased = frozenset().union(*pairs)
+        self._aliased = frozenset().union(*kernel.alias_pairs)
         self.writable = kernel.written.union(self._aliased, *map(self.written_by, body.walk()))
 
     @cached_property

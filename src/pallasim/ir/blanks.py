@@ -18,8 +18,7 @@ _ONLY_FOR_VALUES = ("assert", "print", "for", "while", "switch")
 
 def control_needs(kernel: Kernel, all_branches: bool) -> Needs:
     """What its threads need to take every step. Without `all_branches`, those that touch no memory are left out."""
-    aliases = [(kernel.inputs[given], kernel.outputs[made]) for given, made in kernel.aliases.items()]
-    needs = Needs(Sources([program.body for program in kernel.programs], aliases))
+    needs = Needs(Sources([program.body for program in kernel.programs], kernel.alias_pairs))
     needs.run(op for op in kernel.walk() if _must_run(op) or (all_branches and op.regions))
     # XLA carries a semaphore from one launch to the next as a number.
     needs.add_contents((each for each in (*kernel.inputs, *kernel.outputs) if each.type.holds != "data"), kernel.site)

@@ -89,6 +89,11 @@ class Kernel:
             yield from program.body.walk()
 
     @property
+    def alias_pairs(self) -> list[tuple[Allocation, Allocation]]:
+        """Each aliased input, with its output."""
+        return [(self.inputs[given], self.outputs[made]) for given, made in self.aliases.items()]
+
+    @property
     def alias_sources(self) -> dict[int, int]:
         """From an output to the input that shares its memory."""
         return {output: position for position, output in self.aliases.items()}

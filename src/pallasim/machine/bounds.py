@@ -61,12 +61,17 @@ def overhanging_spans(view: View) -> tuple[tuple[int, ...], list[tuple[int, int]
     return shape, [spans.get(axis, (0, size)) for axis, size in enumerate(shape)]
 
 
+def _indexed(view: View) -> View:
+    """What was indexed out of range."""
+    return next((indexed for indexed, _, _ in _overhangs(view)), view.buffer.view())
+
+
 def indexed_shape(view: View) -> tuple[int, ...]:
-    return next((indexed.shape for indexed, _, _ in _overhangs(view)), view.buffer.array.shape)
+    return _indexed(view).shape
 
 
 def out_of_bounds(site: Location, view: View, verb: str, engine: str | None) -> Finding:
-    indexed = next((indexed for indexed, _, _ in _overhangs(view)), view.buffer.view())
+    indexed = _indexed(view)
     return Finding(
         kind="out-of-bounds",
         code="copy-out-of-bounds" if engine else "index-out-of-bounds",

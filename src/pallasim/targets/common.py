@@ -45,12 +45,12 @@ def stand_in(allocation: Allocation) -> np.ndarray:
     return untouched(allocation.type.shape, allocation.type.dtype)
 
 
-def objects(allocation: Allocation, names: list[str], make: Callable[[str], object], key: Any = None) -> View:
+def objects(allocation: Allocation, names: list[str], make: Callable[[str], object]) -> View:
     """An analysis's semaphores or barriers, each made from its name."""
     array = np.empty(len(names), object)
     array[:] = [*map(make, names)]
     shaped = array.reshape(allocation.type.shape)
-    return accesses.TrackedBuffer(allocation.name, shaped, exempt=True, key=key or allocation).view()
+    return accesses.TrackedBuffer(allocation.name, shaped, exempt=True, key=allocation).view()
 
 
 @lru_cache(maxsize=256)
@@ -60,6 +60,10 @@ def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 def expand_alloc(ex: Expander, op: Op) -> Value:
     return ex.buffer(op.attributes["allocation"])
+
+
+def wait_on_semaphore(ex: Expander, op: Op) -> None:
+    ex.wait_on_semaphore(*op.operands, **op.attributes)
 
 
 def read_semaphore(ex: Expander, op: Op) -> Value:

@@ -29,22 +29,19 @@ OFF_CHIP = ("hbm", "gmem")
 def new_buffer(kernel: Kernel, allocation: Allocation) -> Buffer:
     """Semaphores and barriers are counts. Those, and the runtime's own buffers, start at zero."""
     type = allocation.type
-    if kernel.is_blank(allocation):
-        return _blank_buffer(kernel, allocation, allocation)
     if type.holds != "data" or allocation.is_internal:
         dtype = np.int64 if type.holds != "data" else type.dtype
         return Buffer(allocation.name, np.zeros(type.shape, dtype), initialized=True, key=allocation)
-    array, on_chip = np.empty(type.shape, type.dtype), type.space not in OFF_CHIP
-    return Buffer(
-        allocation.name, array, initialized=type.space == "regs", on_chip=on_chip, tile=allocation.tile, key=allocation
-    )
+    array = np.empty(() if kernel.is_blank(allocation) else type.shape, type.dtype)
+    return _data_buffer(kernel, allocation, allocation, array, initialized=type.space == "regs")
 
 
-def _blank_buffer(kernel: Kernel, allocation: Allocation, named: Allocation) -> Buffer:
-    assert kernel.blanks
-    type, varies = named.type, named in kernel.blanks.varying
-    on_chip = type.space not in OFF_CHIP
-    return BlankBuffer(named.name, type.shape, type.dtype, varies, on_chip=on_chip, tile=named.tile, key=allocation)
+def _data_buffer(kernel: Kernel, key: Allocation, named: Allocation, array: np.ndarray, initialized: bool) -> Buffer:
+    """Findings speak of `named`. A blank buffer has no use for `array`."""
+    place: dict[str, Any] = {"on_chip": named.type.space not in OFF_CHIP, "tile": named.tile, "key": key}
+    if kernel.blanks and kernel.is_blank(key):
+        return BlankBuffer(named.name, named.type.shape, named.type.dtype, named in kernel.blanks.varying, **place)
+    return Buffer(named.name, array, initialized=initialized, **place)
 
 
 class Buffers:
@@ -107,15 +104,7 @@ class RunBuffers(Buffers):
         views: dict[Allocation, View] = {}
 
         def add(allocation: Allocation, array: np.ndarray, initialized: bool) -> None:
-            named = layout.name_of(allocation)
-            on_chip = named.type.space not in OFF_CHIP
-            buffer = (
-                _blank_buffer(kernel, allocation, named)
-                if kernel.is_blank(allocation)
-                else Buffer(
-                    named.name, array, initialized=initialized, on_chip=on_chip, tile=named.tile, key=allocation
-                )
-            )
+            buffer = _data_buffer(kernel, allocation, layout.name_of(allocation), array, initialized)
             views.update(dict.fromkeys(layout.names_of(allocation), buffer.view()))
 
         for position, (output, array) in enumerate(zip(kernel.outputs, operands.outputs, strict=True)):

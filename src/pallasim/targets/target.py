@@ -59,7 +59,7 @@ class Layout:
         self.kernel = kernel
         self.chip = chip
         self.operands = frozenset([*kernel.inputs, *kernel.outputs])
-        self.aliases = {kernel.inputs[given]: kernel.outputs[made] for given, made in kernel.aliases.items()}
+        self.aliases = dict(kernel.alias_pairs)
         self.aliases |= {output: given for given, output in self.aliases.items()}
 
     @cached_property

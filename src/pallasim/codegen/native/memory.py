@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pallasim.codegen.native import claims, forms, masks, products, refs
+from pallasim.codegen.native import claims, masks, products, refs
 from pallasim.codegen.native.accesses import Access, read
 from pallasim.codegen.native.arrays import WIDEST, Place, chunks
 from pallasim.codegen.native.context import Context, Given
+from pallasim.codegen.native.conversions import is_native
 from pallasim.codegen.native.refs import Ref
 from pallasim.dtypes import BOOL, FLOAT32, unsigned
 from pallasim.ir import ArrayType, Op, RefType, Value
@@ -59,7 +60,7 @@ def store(context: Context, op: Op) -> None:
     """Also `store_add`."""
     (target, value), adds = op.operands, op.name == "store_add"
     ref = context.values[target]
-    if ref.element is None or "in_python" in op.attributes or (adds and not forms.is_native(target.type.dtype)):
+    if ref.element is None or "in_python" in op.attributes or (adds and not is_native(target.type.dtype)):
         context.in_python(op)
         return
     slot = context.frame.temporary(target.type)

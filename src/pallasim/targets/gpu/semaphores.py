@@ -1,7 +1,7 @@
 """Semaphores, which are counters in GMEM."""
 
 from pallasim.ir import Op, Value
-from pallasim.targets.common import read_semaphore
+from pallasim.targets.common import read_semaphore, wait_on_semaphore
 from pallasim.targets.expander import Expander
 from pallasim.targets.gpu.grid import admit_while_polling
 
@@ -19,6 +19,6 @@ def _read(ex: Expander, op: Op) -> Value:
 
 EXPANSIONS = {
     "semaphore_signal": _signal,
-    "semaphore_wait": lambda ex, op: ex.wait_on_semaphore(*op.operands, **op.attributes),
+    "semaphore_wait": wait_on_semaphore,
     "semaphore_read": _read,
 }

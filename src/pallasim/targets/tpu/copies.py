@@ -11,7 +11,7 @@ from pallasim.ir import Op, RefType, Value
 from pallasim.machine import access, bounds
 from pallasim.machine.buffers import Buffer
 from pallasim.machine.views import View
-from pallasim.targets.common import read_semaphore
+from pallasim.targets.common import read_semaphore, wait_on_semaphore
 from pallasim.targets.expander import Expander
 from pallasim.targets.memory import ChipThread
 from pallasim.targets.tpu.cores import on_peer
@@ -119,7 +119,7 @@ EXPANSIONS = {
     "dma_start": _dma_start,
     "dma_wait": _dma_wait,
     "semaphore_signal": _signal,
-    "semaphore_wait": lambda ex, op: ex.wait_on_semaphore(*op.operands, **op.attributes),
+    "semaphore_wait": wait_on_semaphore,
     "semaphore_read": read_semaphore,
 }
 OPERATIONS = {"discard": _discard}
